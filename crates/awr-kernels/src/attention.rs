@@ -10,9 +10,10 @@ use crate::{
     activation::rough_exp2,
     exp, fold,
     isa::Isa,
+    kernel::Kernel,
     matmul::Shared,
-    pack::{LANES, Line, encode},
-    rows::larger,
+    pack::{LANES, Line, encode, encode_int16, int16_step},
+    rows::{join_lanes, larger},
     tile::{PANELS, ROWS, Tile},
     vectorised,
 };
@@ -115,15 +116,16 @@ fn spans(visible: &[Visible]) -> [Range<usize>; 2] {
     let own = visible.iter().map(|keys| &keys.own).filter(|own| !own.is_empty());
     let start = own.clone().map(|own| own.start / LANES * LANES).min().unwrap_or(0);
     let end = own.map(|own| own.end).max().unwrap_or(0);
-    if start < shared { [0..shared.max(end), 0..0] } else { [0..shared, start..end] }
+    if start <= shared { [0..shared.max(end), 0..0] } else { [0..shared, start..end] }
 }
 
 impl Scratch {
     /// Leaves the result in `mixed`.
     #[inline(always)]
     fn attend(&mut self, queries: Matrix, keys: &Packed, values: &Packed, visible: &[Visible]) {
-        let (isa, precision, rows) = (Isa::best(), keys.precision(), queries.rows());
-        let spans = spans(visible);
+        let (precision, rows, spans) = (keys.precision(), queries.rows(), spans(visible));
+        let scoring = Kernel::new(Isa::best(), precision);
+        let mixing = if spans[0].len() == values.rows() { scoring } else { scoring.unpaired() };
         // The spans lie side by side in a row of scores.
         let offsets = [0, spans[0].len().div_ceil(LANES)];
         let panels = offsets[1] + spans[1].len().div_ceil(LANES);
@@ -136,11 +138,13 @@ impl Scratch {
         self.mixed.resize(rows * values.panels(), Line([0; LANES]));
 
         let mut scales = [(queries.cols() as f32).powf(-0.5); BLOCK];
+        let mut excess = [0; BLOCK];
         queries.for_each_row(
             #[inline(always)]
             |row, query| {
                 let words = &mut self.queries[row * keys.depth..][..keys.depth];
                 scales[row] *= encode(precision, query, words, &mut vec![]);
+                excess[row] = scoring.row_excess(words);
             },
         );
         for (span, offset) in spans.iter().zip(offsets) {
@@ -159,7 +163,7 @@ impl Scratch {
                         depth: keys.depth,
                         accumulate: false,
                     };
-                    tile.multiply(isa, precision);
+                    tile.multiply(scoring, &[]);
                 }
             }
         }
@@ -169,7 +173,13 @@ impl Scratch {
             let scores: &mut [f32] = cast_slice_mut(&mut self.scores[row * score_stride..][..panels]);
             if precision.is_integer() {
                 for (span, offset) in spans.iter().zip(offsets) {
-                    to_floats(&mut scores[offset * LANES..][..span.len()], &keys.scales[span.clone()]);
+                    let sums = &mut scores[offset * LANES..][..span.len()];
+                    to_floats(
+                        sums,
+                        excess[row],
+                        &keys.excess(scoring)[span.clone()],
+                        &keys.scales[span.clone()],
+                    );
                 }
             }
             let skipped = spans[1].start.saturating_sub(offsets[1] * LANES);
@@ -181,9 +191,10 @@ impl Scratch {
             scores[own.end..].fill(f32::NEG_INFINITY);
             let weights = &mut self.weights[row * weight_stride..][..precision.words(scores.len())];
             totals[row] = exponentiate(precision, scores, scales[row], weights);
+            excess[row] = mixing.row_excess(&weights[..precision.words(spans[0].len())]);
         }
 
-        for (span, offset) in spans.iter().zip(offsets) {
+        for (span, offset) in spans.iter().zip(offsets).filter(|(span, _)| !span.is_empty()) {
             for panel in (0..values.panels()).step_by(PANELS) {
                 for row in (0..rows).step_by(ROWS) {
                     let tile = Tile {
@@ -198,17 +209,17 @@ impl Scratch {
                         depth: precision.words(span.len()),
                         accumulate: true,
                     };
-                    tile.multiply(isa, precision);
+                    tile.multiply(mixing, &[]);
                 }
             }
         }
-        for (mixed, total) in self.mixed.chunks_mut(values.panels()).zip(totals) {
+        for (row, mixed) in self.mixed.chunks_mut(values.panels()).enumerate() {
             let mixed = cast_slice_mut(mixed);
             if precision.is_integer() {
-                to_floats(mixed, &values.scales);
+                to_floats(mixed, excess[row], values.excess(mixing), &values.scales);
             }
             for value in mixed {
-                *value /= total;
+                *value /= totals[row];
             }
         }
     }
@@ -216,9 +227,9 @@ impl Scratch {
 
 /// Replaces each integer sum, held as bits, by its value in its column's steps.
 #[inline(always)]
-fn to_floats(sums: &mut [f32], steps: &[f32]) {
-    for (sum, step) in sums.iter_mut().zip(steps) {
-        *sum = sum.to_bits() as i32 as f32 * step;
+fn to_floats(sums: &mut [f32], row_excess: i32, excess: &[i32], steps: &[f32]) {
+    for ((sum, excess), step) in sums.iter_mut().zip(excess).zip(steps) {
+        *sum = (sum.to_bits() as i32).wrapping_sub(row_excess).wrapping_sub(*excess) as f32 * step;
     }
 }
 
@@ -226,7 +237,7 @@ fn to_floats(sums: &mut [f32], steps: &[f32]) {
 #[inline(always)]
 fn exponentiate(precision: Precision, scores: &mut [f32], scale: f32, words: &mut [u32]) -> f32 {
     let top = fold(scores, f32::MIN, |score| score, larger);
-    // Zero is exact for hidden keys, and spares the sums from slow subnormal numbers.
+    // Stopping far below the top spares the sums from slow subnormal numbers.
     if precision == Precision::F32 {
         for (weight, score) in cast_slice_mut::<_, f32>(words).iter_mut().zip(&*scores) {
             let below = (score - top) * scale;
@@ -235,11 +246,21 @@ fn exponentiate(precision: Precision, scores: &mut [f32], scale: f32, words: &mu
         return fold(cast_slice(words), 0., |weight| weight, |a, b| a + b);
     }
     let scale = scale * std::f32::consts::LOG2_E;
-    for score in scores.iter_mut() {
-        let below = (*score - top) * scale;
-        *score = if below < -60. { 0. } else { rough_exp2(below) };
+    let [mut sums, mut squares] = [[0.; LANES]; 2];
+    for line in scores.as_chunks_mut::<LANES>().0 {
+        for lane in 0..LANES {
+            let weight = rough_exp2(larger((line[lane] - top) * scale, -60.));
+            (line[lane], sums[lane], squares[lane]) =
+                (weight, sums[lane] + weight, weight.mul_add(weight, squares[lane]));
+        }
     }
-    fold(scores, 0., |weight| weight, |a, b| a + b) / encode(precision, scores, words, &mut vec![])
+    let total = |lanes| join_lanes(lanes, |a, b| a + b);
+    if precision == Precision::Bf16 {
+        return total(sums) / encode(precision, scores, words, &mut vec![]);
+    }
+    let step = int16_step(scores.len(), total(squares), 1.);
+    encode_int16(scores, step, words);
+    total(sums) / step
 }
 
 #[cfg(test)]
@@ -271,10 +292,11 @@ mod tests {
     fn every_kind_of_mask_matches_plain_attention() {
         let n = 151;
         let tail = |i: usize| Visible { shared: (i - 70) / 27 * 33 + 1, own: i - (i - 70) % 27..i + 1 };
-        let masks: [Vec<Visible>; 4] = [
+        let masks: [Vec<Visible>; 5] = [
             (0..n).map(|i| Visible::first(i + 1)).collect(),
             (0..n).map(|i| Visible { shared: 0, own: i / 37 * 37..n.min(i / 37 * 37 + 37) }).collect(),
             (0..n).map(|i| if i < 70 { Visible::first(i + 1) } else { tail(i) }).collect(),
+            vec![Visible::first(n); 7],
             vec![tail(96), Visible::first(3), tail(150)],
         ];
         for heads in [Heads { query: 6, key_value: 2, dim: 8 }, Heads { query: 1, key_value: 1, dim: 72 }] {

@@ -17,6 +17,9 @@ pub(crate) enum Isa {
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx512Bf16,
+    /// The same instructions on AMD's cores.
+    #[cfg(target_arch = "x86_64")]
+    Zen,
 }
 
 impl Isa {
@@ -25,12 +28,15 @@ impl Isa {
         use std::arch::is_x86_feature_detected as has;
         let avx2 = has!("avx2") && has!("fma");
         let avx512 = avx2 && has!("avx512bw") && has!("avx512vl") && has!("avx512dq") && has!("avx512vnni");
+        let bf16 = avx512 && has!("avx512bf16");
+        let amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
         let levels = [
             (Self::Portable, true),
             (Self::Avx2, avx2),
             (Self::Avx2Vnni, avx2 && has!("avxvnni")),
             (Self::Avx512, avx512),
-            (Self::Avx512Bf16, avx512 && has!("avx512bf16")),
+            (Self::Avx512Bf16, bf16),
+            (Self::Zen, bf16 && amd),
         ];
         levels.into_iter().filter_map(|(isa, present)| present.then_some(isa)).collect()
     }
@@ -54,7 +60,15 @@ impl Isa {
 
     pub fn has_bf16(self) -> bool {
         #[cfg(target_arch = "x86_64")]
-        return self == Self::Avx512Bf16;
+        return self >= Self::Avx512Bf16;
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
+    /// Whether two vector units can add while the other two multiply.
+    pub fn adds_beside_multiplying(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self == Self::Zen;
         #[cfg(not(target_arch = "x86_64"))]
         false
     }
@@ -89,7 +103,7 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
         match Isa::best() {
             Isa::Portable => work(),
             Isa::Avx2 | Isa::Avx2Vnni => unsafe { avx2(work) },
-            Isa::Avx512 | Isa::Avx512Bf16 => unsafe { avx512(work) },
+            Isa::Avx512 | Isa::Avx512Bf16 | Isa::Zen => unsafe { avx512(work) },
         }
     }
     #[cfg(not(target_arch = "x86_64"))]

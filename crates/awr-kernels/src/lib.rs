@@ -7,6 +7,7 @@
 mod activation;
 mod attention;
 mod isa;
+mod kernel;
 mod matmul;
 mod matrix;
 mod pack;

@@ -8,8 +8,9 @@ use rayon::prelude::*;
 use crate::{
     Activation, Matrix, Packed,
     isa::{Isa, prefetch},
+    kernel::Kernel,
     pack::{LANES, Line, Rows},
-    tile::{PANELS, ROWS, Tile},
+    tile::{GROUP, PANELS, ROWS, Tile},
     vectorised,
 };
 
@@ -19,8 +20,6 @@ const STRIP: usize = PANELS * LANES;
 const HALF: usize = STRIP / 2;
 /// The most rows of one job. Their words stay in cache while the strips go by.
 const BLOCK: usize = 48 * ROWS;
-/// The most words summed at a time, so that a strip stays in the second-level cache.
-const DEPTH: usize = 768;
 /// Multiply-adds that are worth handing to another thread.
 const JOB: usize = 1 << 21;
 
@@ -63,7 +62,8 @@ fn fill(isa: Isa, a: Matrix, b: &Packed, epilogue: Epilogue, out: &mut [MaybeUni
     if out.is_empty() {
         return;
     }
-    let product = Product { isa, a: Rows::new(a, b.precision()), b, epilogue, out: Shared(out.as_mut_ptr()) };
+    let (kernel, out) = (Kernel::new(isa, b.precision()), Shared(out.as_mut_ptr()));
+    let product = Product { kernel, a: Rows::new(a, kernel), b, epilogue, out };
     let blocks = m.div_ceil(BLOCK);
     let block = m.div_ceil(blocks).next_multiple_of(ROWS);
     let strips = b.panels().div_ceil(PANELS);
@@ -89,7 +89,7 @@ impl Shared {
 }
 
 struct Product<'a> {
-    isa: Isa,
+    kernel: Kernel,
     a: Rows,
     b: &'a Packed,
     epilogue: Epilogue<'a>,
@@ -102,7 +102,7 @@ impl Product<'_> {
             static SUMS: RefCell<Vec<Line>> = RefCell::new(vec![Line([0; LANES]); BLOCK * PANELS]);
         }
         let Self { a, b, .. } = self;
-        let step = b.depth.div_ceil(b.depth.div_ceil(DEPTH));
+        let step = b.depth.div_ceil(b.depth.div_ceil(self.kernel.depth())).next_multiple_of(GROUP);
         // Each tile asks for a part of the next job's strip, so that it arrives while this one is summed.
         let tiles = rows.len().div_ceil(ROWS) * b.depth.div_ceil(step);
         let next = &b.lines[panels.end * b.depth..b.lines.len().min((panels.end + PANELS) * b.depth)];
@@ -112,7 +112,7 @@ impl Product<'_> {
                 for row in rows.clone().step_by(ROWS) {
                     let tile_rows = row..rows.end.min(row + ROWS);
                     // A product summed in one go needs room for one tile only.
-                    let sums = &mut sums[if step == b.depth { 0 } else { (row - rows.start) * PANELS }..];
+                    let sums = &mut sums[if step >= b.depth { 0 } else { (row - rows.start) * PANELS }..];
                     let tile = Tile {
                         a: &a.words()[row * a.stride + word..],
                         a_stride: a.stride,
@@ -125,12 +125,11 @@ impl Product<'_> {
                         depth: step.min(b.depth - word),
                         accumulate: word > 0,
                     };
-                    parts.next().into_iter().flatten().for_each(|line| prefetch(line));
                     let is_last = word + step >= b.depth;
                     if is_last {
                         self.prefetch(tile_rows.clone(), panels.start);
                     }
-                    tile.multiply(self.isa, b.precision());
+                    tile.multiply(self.kernel, parts.next().unwrap_or_default());
                     if is_last {
                         vectorised(
                             #[inline(always)]
@@ -164,14 +163,17 @@ impl Product<'_> {
         let first = panels.start * LANES / parts;
         let width = (panels.len() * LANES / parts).min(b.cols() - first);
         let bias = padded(epilogue.bias.map_or(&[], |bias| &bias[first..][..width]));
-        let scales = padded(&b.scales[panels.start * LANES..panels.end * LANES]);
+        let columns = panels.start * LANES..panels.end * LANES;
+        let scales = padded(&b.scales[columns.clone()]);
+        let excess = padded(&b.excess(self.kernel)[columns]);
 
         let sums = &mut sums.as_chunks_mut::<STRIP>().0[..rows.len()];
         for (row, values) in rows.clone().zip(&mut *sums) {
             if b.precision().is_integer() {
-                let (offset, scale) = (a.offsets[row], a.scales[row]);
+                let (row_excess, scale) = (a.excess[row], a.scales[row]);
                 for i in 0..STRIP {
-                    let sum = (values[i].to_bits() as i32).wrapping_sub(offset) as f32;
+                    let sum =
+                        (values[i].to_bits() as i32).wrapping_sub(row_excess).wrapping_sub(excess[i]) as f32;
                     values[i] = (sum * scale).mul_add(scales[i], bias[i]);
                 }
             } else if epilogue.bias.is_some() {
@@ -224,9 +226,9 @@ impl Product<'_> {
 }
 
 #[inline(always)]
-fn padded(values: &[f32]) -> [f32; STRIP] {
+fn padded<T: Copy + Default>(values: &[T]) -> [T; STRIP] {
     values.try_into().unwrap_or_else(|_| {
-        let mut padded = [0.; STRIP];
+        let mut padded = [T::default(); STRIP];
         padded[..values.len()].copy_from_slice(values);
         padded
     })
@@ -237,6 +239,8 @@ mod tests {
     use super::*;
     use crate::{Precision, noise, relative_error};
 
+    /// Words that no kernel sums in one go.
+    const DEPTH: usize = 1600;
     const TOLERANCES: [(Precision, f32); 4] =
         [(Precision::F32, 2e-6), (Precision::Int16, 8e-4), (Precision::Bf16, 5e-3), (Precision::Int8, 2e-2)];
 
@@ -247,7 +251,7 @@ mod tests {
 
     #[test]
     fn every_instruction_set_layout_and_precision_matches_the_plain_product() {
-        for (m, k, n) in [(1, 1, 9), (5, 33, 17), (13, 64, 100), (BLOCK + 3, 7, 48), (8, 4 * DEPTH + 9, 70)] {
+        for (m, k, n) in [(1, 1, 9), (5, 33, 17), (13, 64, 100), (BLOCK + 3, 7, 48), (8, 2 * DEPTH + 9, 70)] {
             let (a, b) = (noise(m * k, 1), noise(k * n, 2));
             for a in [Matrix::new(&a, m, k), Matrix::new(&a, k, m).t()] {
                 for b in [Matrix::new(&b, k, n), Matrix::new(&b, n, k).t()] {
@@ -294,6 +298,23 @@ mod tests {
             {
                 let got = matmul_on(isa, row, &Packed::new(row.t(), precision), Epilogue::default());
                 assert!(relative_error(&got, &[want]) < 1e-2, "{k} {isa:?} {precision}: {got:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn integer_products_are_the_same_on_every_instruction_set() {
+        for (m, k, n) in [(1, 9, 1), (3, 10, 17), (5, 21, 40), (7, 2 * DEPTH + 1, 70), (4, 6 * DEPTH + 7, 64)]
+        {
+            let (mut a, mut b) = (noise(m * k, 1), noise(k * n, 2));
+            // Winograd's product adds these two, which are as large as their operands allow.
+            (a[0], b[2 * n]) = (1e3, 1e3);
+            let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
+            for b in [Precision::Int16, Precision::Int8].map(|precision| Packed::new(b, precision)) {
+                let product = |isa| matmul_on(isa, a, &b, Epilogue::default());
+                for isa in Isa::available() {
+                    assert!(product(isa) == product(Isa::Portable), "{m}x{k}x{n} {isa:?} {}", b.precision());
+                }
             }
         }
     }

@@ -2,6 +2,12 @@
 
 use std::ops::Range;
 
+use crate::{isa::prefetch, pack::LANES};
+
+/// Reading a row asks for the first `SHORT` values of the one `AHEAD` rows on.
+const SHORT: usize = 128;
+const AHEAD: usize = 24;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix<'a> {
     data: &'a [f32],
@@ -48,7 +54,14 @@ impl<'a> Matrix<'a> {
     /// One row, unless its values lie apart.
     #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> Option<&'a [f32]> {
-        (!self.transposed).then(|| &self.data[row * self.stride..][..self.cols])
+        if self.transposed {
+            return None;
+        }
+        // A CPU does not foresee the jumps from one short row to the next, such as a head's.
+        for col in (0..self.cols.min(SHORT)).step_by(LANES) {
+            prefetch(self.data.as_ptr().wrapping_add((row + AHEAD) * self.stride + col));
+        }
+        Some(&self.data[row * self.stride..][..self.cols])
     }
 
     /// Visits the rows in order, gathering them first if their values lie apart. Meant for a few rows.

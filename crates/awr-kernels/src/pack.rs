@@ -3,7 +3,7 @@
 //! Every precision is handled as 32-bit words along the summed dimension: one `f32`, two `bf16` or
 //! `int16`, or four `int8` values. The left operand is rows of words; the right one is panels of 16 columns.
 
-use std::array::from_fn;
+use std::{array::from_fn, sync::OnceLock};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use rayon::prelude::*;
@@ -13,6 +13,7 @@ use crate::{
     activation::ROUND,
     fold,
     isa::Isa,
+    kernel::Kernel,
     rotation::{ROTATION, rotate},
     rows::larger,
     vectorised,
@@ -43,11 +44,22 @@ fn to_int16(value: f32, per_step: f32) -> u16 {
     value.mul_add(per_step, ROUND).to_bits() as u16
 }
 
-/// By Cauchy and Schwarz, no sum overflows an `i32` if both operands are shorter than its root.
+/// By Cauchy and Schwarz, no sum overflows an `i32` if both operands are shorter than its root. Values
+/// keep to half of an `i16`, since Winograd's product adds two.
 #[inline(always)]
-fn int16_step(count: usize, sum_of_squares: f32, largest: f32) -> f32 {
+pub(crate) fn int16_step(count: usize, sum_of_squares: f32, largest: f32) -> f32 {
     let longest = 46_340. - (count as f32).sqrt();
-    larger(sum_of_squares.sqrt() / longest, largest / 32_767.) + f32::MIN_POSITIVE
+    larger(sum_of_squares.sqrt() / longest, largest / f32::from(i16::MAX / 2)) + f32::MIN_POSITIVE
+}
+
+#[inline(always)]
+pub(crate) fn encode_int16(values: &[f32], step: f32, words: &mut [u32]) {
+    let (halves, padding) = cast_slice_mut::<_, u16>(words).split_at_mut(values.len());
+    let per_step = 1. / step;
+    for (half, value) in halves.iter_mut().zip(values) {
+        *half = to_int16(*value, per_step);
+    }
+    padding.fill(0);
 }
 
 /// The largest magnitude, or a NaN if there is one: as integers, magnitudes keep their order and NaNs are last.
@@ -71,12 +83,7 @@ pub(crate) fn encode(precision: Precision, values: &[f32], words: &mut [u32], sc
         Precision::Int16 => {
             let squares = fold(values, 0., |value| value * value, |a, b| a + b);
             let step = int16_step(values.len(), squares, largest(values));
-            let (halves, padding) = cast_slice_mut::<_, u16>(words).split_at_mut(values.len());
-            let per_step = 1. / step;
-            for (half, value) in halves.iter_mut().zip(values) {
-                *half = to_int16(*value, per_step);
-            }
-            padding.fill(0);
+            encode_int16(values, step, words);
             return step;
         }
         Precision::Int8 => {
@@ -99,24 +106,23 @@ pub(crate) struct Rows {
     /// In words.
     pub stride: usize,
     pub scales: Vec<f32>,
-    /// What the 128 added to each byte of the right operand adds to each row's products.
-    pub offsets: Vec<i32>,
+    pub excess: Vec<i32>,
 }
 
 impl Rows {
-    pub fn new(a: Matrix, precision: Precision) -> Self {
-        let depth = precision.words(a.cols());
+    pub fn new(a: Matrix, kernel: Kernel) -> Self {
+        let depth = kernel.precision.words(a.cols());
         // An odd number of lines keeps the rows out of each other's cache sets.
         let row_lines = depth.div_ceil(LANES) | 1;
         let mut lines = Vec::<Line>::with_capacity(a.rows() * row_lines);
         let mut scales = vec![1.; a.rows()];
-        let mut offsets = vec![0; a.rows()];
+        let mut excess = vec![0; a.rows()];
         lines.spare_capacity_mut()[..a.rows() * row_lines]
             .par_chunks_mut(LANES * row_lines)
-            .zip(scales.par_chunks_mut(LANES).zip(offsets.par_chunks_mut(LANES)))
+            .zip(scales.par_chunks_mut(LANES).zip(excess.par_chunks_mut(LANES)))
             .enumerate()
             .with_min_len(JOB.div_ceil(LANES * a.cols()))
-            .for_each(|(group, (lines, (scales, offsets)))| {
+            .for_each(|(group, (lines, (scales, excess)))| {
                 let words: &mut [u32] = cast_slice_mut(zeroed(lines));
                 let mut scratch = Vec::new();
                 vectorised(
@@ -126,11 +132,8 @@ impl Rows {
                             #[inline(always)]
                             |i, row| {
                                 let words = &mut words[i * row_lines * LANES..][..depth];
-                                scales[i] = encode(precision, row, words, &mut scratch);
-                                if precision == Precision::Int8 {
-                                    let bytes = cast_slice::<_, i8>(words).iter();
-                                    offsets[i] = 128 * bytes.map(|&byte| i32::from(byte)).sum::<i32>();
-                                }
+                                scales[i] = encode(kernel.precision, row, words, &mut scratch);
+                                excess[i] = kernel.row_excess(words);
                             },
                         )
                     },
@@ -138,7 +141,7 @@ impl Rows {
             });
         // SAFETY: `zeroed` initialised every chunk.
         unsafe { lines.set_len(a.rows() * row_lines) };
-        Self { lines, stride: row_lines * LANES, scales, offsets }
+        Self { lines, stride: row_lines * LANES, scales, excess }
     }
 
     pub fn words(&self) -> &[u32] {
@@ -159,6 +162,8 @@ pub struct Packed {
     pub(crate) lines: Vec<Line>,
     /// One for each column of each panel.
     pub(crate) scales: Vec<f32>,
+    /// For the plain product and for Winograd's, each worked out on first use.
+    excess: [OnceLock<Vec<i32>>; 2],
     /// Words per column.
     pub(crate) depth: usize,
     /// Panels come in pairs, a gate's and then its value's.
@@ -201,7 +206,7 @@ impl Packed {
             });
         // SAFETY: `zeroed` initialised every chunk.
         unsafe { lines.set_len(panels * depth) };
-        Self { lines, scales, depth, gated: parts.len() == 2, k, n, precision }
+        Self { lines, scales, excess: Default::default(), depth, gated: parts.len() == 2, k, n, precision }
     }
 
     pub fn rows(&self) -> usize {
@@ -214,6 +219,13 @@ impl Packed {
 
     pub fn precision(&self) -> Precision {
         self.precision
+    }
+
+    /// Of every column of every panel.
+    pub(crate) fn excess(&self, kernel: Kernel) -> &[i32] {
+        self.excess[usize::from(kernel.is_paired())].get_or_init(|| {
+            self.lines.chunks(self.depth).flat_map(|lines| kernel.column_excess(lines)).collect()
+        })
     }
 
     pub(crate) fn panels(&self) -> usize {
@@ -240,6 +252,8 @@ fn pack_panel(columns: Matrix, precision: Precision, lines: &mut [Line], scales:
                     tops[lane] = larger(tops[lane], values[lane].abs());
                 }
             }
+            // As in `join_lanes`.
+            let [squares, tops] = [squares, tops].map(std::hint::black_box);
             let steps: [_; LANES] = from_fn(|lane| int16_step(columns.rows(), squares[lane], tops[lane]));
             scales.copy_from_slice(&steps);
             let per_step = steps.map(f32::recip);

@@ -5,6 +5,7 @@ use std::{hint::black_box, time::Instant};
 use crate::{
     Precision,
     isa::Isa,
+    kernel::Kernel,
     pack::{LANES, Line},
     tile::{PANELS, ROWS, Tile},
 };
@@ -33,7 +34,7 @@ pub fn peak(precision: Precision) -> f64 {
                     depth: DEPTH,
                     accumulate: false,
                 };
-                tile.multiply(Isa::best(), precision);
+                tile.multiply(Kernel::new(Isa::best(), precision), &[]);
             }
         });
         start.elapsed().as_secs_f64()

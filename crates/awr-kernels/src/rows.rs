@@ -14,18 +14,24 @@ pub fn fold(values: &[f32], zero: f32, term: impl Fn(f32) -> f32, join: impl Fn(
             lanes[i] = join(lanes[i], term(chunk[i]));
         }
     }
-    // Hiding the lanes from the optimiser stops it from narrowing the loop above to suit the one below.
-    let mut lanes = std::hint::black_box(lanes);
-    for half in [16, 8, 4, 2, 1] {
-        for i in 0..half {
-            lanes[i] = join(lanes[i], lanes[i + half]);
-        }
-    }
-    let mut total = lanes[0];
+    let mut total = join_lanes(lanes, &join);
     for &value in rest {
         total = join(total, term(value));
     }
     total
+}
+
+/// `N` is a power of two.
+#[inline(always)]
+pub(crate) fn join_lanes<const N: usize>(lanes: [f32; N], join: impl Fn(f32, f32) -> f32) -> f32 {
+    // Hiding the lanes from the optimiser stops it from narrowing the loop that made them to suit this one.
+    let mut lanes = std::hint::black_box(lanes);
+    for half in [16, 8, 4, 2, 1] {
+        for i in 0..if half < N { half } else { 0 } {
+            lanes[i] = join(lanes[i], lanes[i + half]);
+        }
+    }
+    lanes[0]
 }
 
 #[inline(always)]

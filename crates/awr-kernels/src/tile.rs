@@ -4,15 +4,21 @@ use std::array::from_fn;
 
 use crate::{
     Precision,
-    isa::Isa,
+    isa::{Isa, prefetch},
+    kernel::Kernel,
     pack::{LANES, Line},
 };
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod winograd;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub(crate) const ROWS: usize = 6;
 pub(crate) const PANELS: usize = 4;
+/// Winograd's product takes words in groups: a pair, and one that it multiplies plainly, which keeps the adders
+/// and the multipliers equally busy. Words after the last whole group are multiplied plainly too.
+pub(crate) const GROUP: usize = 3;
 
 // A const parameter cannot be an enum.
 const F32: u8 = Precision::F32 as u8;
@@ -38,18 +44,24 @@ pub(crate) struct Tile<'a> {
 }
 
 impl Tile<'_> {
+    /// Integer sums come out too large by the kernel's excesses. `ahead` is fetched from memory meanwhile.
     #[inline(always)]
-    pub fn multiply(mut self, isa: Isa, precision: Precision) {
+    pub fn multiply(mut self, kernel: Kernel, ahead: &[Line]) {
         assert!((1..=ROWS).contains(&self.rows) && (1..=PANELS).contains(&self.panels));
         assert!(self.a.len() >= (self.rows - 1) * self.a_stride + self.depth);
         assert!(self.b.len() >= (self.panels - 1) * self.b_stride + self.depth);
         assert!(self.c.len() >= (self.rows - 1) * self.c_stride + self.panels);
         // SAFETY: the bounds are checked above, and an `Isa` vouches for its instructions.
         unsafe {
-            match isa {
-                Isa::Portable => self.portable(precision),
+            #[cfg(target_arch = "x86_64")]
+            if kernel.is_paired() {
+                return winograd::multiply(&mut self, ahead);
+            }
+            ahead.iter().for_each(|line| prefetch(line));
+            match kernel.isa {
+                Isa::Portable => self.portable(kernel.precision),
                 #[cfg(target_arch = "x86_64")]
-                _ => x86::multiply(&mut self, isa, precision),
+                isa => x86::multiply(&mut self, isa, kernel.precision),
             }
         }
     }

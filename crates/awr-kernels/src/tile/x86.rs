@@ -31,7 +31,7 @@ pub(super) unsafe fn multiply(tile: &mut Tile, isa: Isa, precision: Precision) {
             (Isa::Avx2, Precision::Int8) => avx2::<INT8>(tile),
             (Isa::Avx2Vnni, Precision::Int16) => avx2_vnni::<INT16>(tile),
             (Isa::Avx2Vnni, Precision::Int8) => avx2_vnni::<INT8>(tile),
-            (Isa::Avx512Bf16, Precision::Bf16) => avx512_bf16(tile),
+            (Isa::Avx512Bf16 | Isa::Zen, Precision::Bf16) => avx512_bf16(tile),
             (_, Precision::F32) => avx512::<F32>(tile),
             (_, Precision::Bf16) => avx512::<BF16>(tile),
             (_, Precision::Int16) => avx512::<INT16>(tile),
