@@ -55,7 +55,7 @@ impl Visible {
 /// `softmax(q k' / sqrt(dim)) v`, as [queries, heads.query * dim].
 ///
 /// `q` has that shape too, and `k` and `v` are [keys, heads.key_value * dim]. Each query has an entry in
-/// `visible`, with at least one key. Scores are too sensitive for `Int8`, which uses 16 bits.
+/// `visible`, with at least one key. Scores are too sensitive for `Int8`, which uses more bits.
 pub fn attention(
     q: Matrix,
     k: Matrix,
@@ -67,11 +67,7 @@ pub fn attention(
     assert!(q.rows() == visible.len() && q.cols() == heads.query * heads.dim);
     assert!(k.rows() == v.rows() && k.cols() == heads.key_value * heads.dim && v.cols() == k.cols());
     assert!(visible.iter().all(|keys| keys.shared <= keys.own.start && keys.own.end <= k.rows()));
-    let precision = match precision {
-        Precision::Int8 if Isa::best().has_bf16() => Precision::Bf16,
-        Precision::Int8 => Precision::fastest_accurate(),
-        _ => precision,
-    };
+    let precision = if precision == Precision::Int8 { Precision::fastest_accurate() } else { precision };
     let columns = |head: usize| head * heads.dim..(head + 1) * heads.dim;
     let group = heads.query / heads.key_value;
 

@@ -2,12 +2,17 @@
 
 use std::sync::LazyLock;
 
+use crate::Precision;
+
 /// From slowest to fastest. A value exists only on a CPU that has its instructions, which is what makes the
 /// kernels that match on it safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Isa {
     /// Whatever the compiler assumes of the target, which on 64-bit Arm includes NEON.
     Portable,
+    /// NEON with dot products of bytes.
+    #[cfg(target_arch = "aarch64")]
+    Dot,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
@@ -43,6 +48,10 @@ impl Isa {
 
     #[cfg(not(target_arch = "x86_64"))]
     pub fn available() -> Vec<Self> {
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("dotprod") {
+            return vec![Self::Portable, Self::Dot];
+        }
         vec![Self::Portable]
     }
 
@@ -51,18 +60,19 @@ impl Isa {
         *BEST
     }
 
-    pub fn has_vnni(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        return self >= Self::Avx2Vnni;
-        #[cfg(not(target_arch = "x86_64"))]
-        false
-    }
-
-    pub fn has_bf16(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        return self >= Self::Avx512Bf16;
-        #[cfg(not(target_arch = "x86_64"))]
-        false
+    /// Whether it multiplies this format faster than any wider one.
+    pub fn favours(self, precision: Precision) -> bool {
+        match precision {
+            Precision::F32 => true,
+            #[cfg(target_arch = "x86_64")]
+            Precision::Bf16 => self >= Self::Avx512Bf16,
+            #[cfg(target_arch = "x86_64")]
+            Precision::Int16 => self >= Self::Avx2,
+            #[cfg(target_arch = "x86_64")]
+            Precision::Int8 => self >= Self::Avx2Vnni,
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => precision == Precision::Int8 && self != Self::Portable,
+        }
     }
 
     /// Whether two vector units can add while the other two multiply.

@@ -42,7 +42,9 @@ impl Kernel {
     #[inline(always)]
     pub fn row_excess(self, words: &[u32]) -> i32 {
         match self.precision {
-            // Each byte of the right operand is stored plus 128.
+            // Each byte of the right operand is stored plus 128, which Arm's tile takes off again.
+            #[cfg(target_arch = "aarch64")]
+            Precision::Int8 if self.isa == Isa::Dot => 0,
             Precision::Int8 => {
                 128 * cast_slice::<_, i8>(words).iter().map(|&byte| i32::from(byte)).sum::<i32>()
             }

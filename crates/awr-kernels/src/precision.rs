@@ -20,17 +20,21 @@ pub enum Precision {
 impl Precision {
     /// `Bf16` where this CPU multiplies it faster than `F32`.
     pub fn fastest_float() -> Self {
-        if Isa::best().has_bf16() { Self::Bf16 } else { Self::F32 }
+        Self::Bf16.or(Self::F32)
     }
 
     /// `Int16` where this CPU multiplies it faster than `F32`.
     pub fn fastest_accurate() -> Self {
-        if Isa::best() == Isa::Portable { Self::F32 } else { Self::Int16 }
+        Self::Int16.or(Self::F32)
     }
 
-    /// `Int8` where this CPU multiplies it faster than `Int16`.
+    /// `Int8` where this CPU multiplies it faster than the others.
     pub fn fastest() -> Self {
-        if Isa::best().has_vnni() { Self::Int8 } else { Self::fastest_accurate() }
+        Self::Int8.or(Self::fastest_accurate())
+    }
+
+    fn or(self, wider: Self) -> Self {
+        if Isa::best().favours(self) { self } else { wider }
     }
 
     /// Whether each row and column is rounded to multiples of a step of its own, and summed as integers.

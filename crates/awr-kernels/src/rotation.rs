@@ -17,15 +17,14 @@ pub(crate) fn rotate(isa: Isa, values: &[f32], rotated: &mut [Block]) {
     last[..rest.len()].copy_from_slice(rest);
     for (i, out) in rotated.iter_mut().enumerate() {
         let block = whole.get(i).unwrap_or(&last);
-        if isa == Isa::Portable {
-            *out = *block;
-            butterflies(out, |a, b| (a + b, a - b));
-        } else {
-            // SAFETY: every other `Isa` vouches for AVX2.
+        match isa {
+            // SAFETY: every such `Isa` vouches for AVX2.
             #[cfg(target_arch = "x86_64")]
-            unsafe {
-                avx2(block, out)
-            };
+            _ if isa >= Isa::Avx2 => unsafe { avx2(block, out) },
+            _ => {
+                *out = *block;
+                butterflies(out, |a, b| (a + b, a - b));
+            }
         }
     }
 }

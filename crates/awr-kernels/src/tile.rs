@@ -9,6 +9,8 @@ use crate::{
     pack::{LANES, Line},
 };
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod winograd;
 #[cfg(target_arch = "x86_64")]
@@ -59,9 +61,11 @@ impl Tile<'_> {
             }
             ahead.iter().for_each(|line| prefetch(line));
             match kernel.isa {
-                Isa::Portable => self.portable(kernel.precision),
                 #[cfg(target_arch = "x86_64")]
-                isa => x86::multiply(&mut self, isa, kernel.precision),
+                isa if isa >= Isa::Avx2 => x86::multiply(&mut self, isa, kernel.precision),
+                #[cfg(target_arch = "aarch64")]
+                Isa::Dot if kernel.precision == Precision::Int8 => arm::multiply(&mut self),
+                _ => self.portable(kernel.precision),
             }
         }
     }
