@@ -36,7 +36,7 @@ impl Compute {
         let on_card = if self.precision == Precision::F32 { Precision::F32 } else { Precision::Bf16 };
         let card = |device| Engine::card(device, on_card);
         let engines = match &self.device {
-            // Gradients do not survive eight bits.
+            // Neither gradients nor actions survive eight bits.
             Device::Cpu if self.precision == Precision::Int8 => vec![Engine::cpu(Precision::fastest_float())],
             Device::Cpu => vec![Engine::cpu(self.precision)],
             Device::Rehearsal(cards) => {

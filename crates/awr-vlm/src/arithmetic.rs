@@ -9,16 +9,35 @@ use serde::{Deserialize, Serialize};
 #[serde(into = "String", try_from = "String")]
 pub enum Arithmetic {
     Uniform(Precision),
-    /// The fastest float, except on a CPU in the models that integers have been measured on: SmolVLM2 and SmolVLA.
+    /// On a CPU, each [`Role`] in the fastest precision that has been found to stay close to `f32`.
     Mixed,
 }
 
+/// The layers that can have a precision of their own.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Scoring,
+    /// The one part in which eight bits have been checked on real weights.
+    SmolVlmScoringTower,
+    /// A SigLIP tower's first and last layers cost little, and their rounding reaches every token.
+    TowerEnds,
+    /// Its image features and its acting. Eight bits, or `bf16`, move its actions too far.
+    SmolVla,
+    /// The same of the other policies, and calibration's features.
+    Other,
+    Training,
+}
+
 impl Arithmetic {
-    /// Of the models that `Mixed` leaves in floats.
-    pub fn precision(self) -> Precision {
-        match self {
-            Self::Uniform(precision) => precision,
-            Self::Mixed => Precision::fastest_float(),
+    pub fn of(self, role: Role) -> Precision {
+        match (self, role) {
+            // Gradients span too wide a range for integers.
+            (Self::Uniform(Precision::Int16 | Precision::Int8), Role::Training) => Precision::fastest_float(),
+            (Self::Uniform(precision), _) => precision,
+            (Self::Mixed, Role::Scoring | Role::SmolVla) => Precision::fastest_accurate(),
+            (Self::Mixed, Role::SmolVlmScoringTower) => Precision::fastest(),
+            (Self::Mixed, Role::TowerEnds) => Precision::F32,
+            (Self::Mixed, Role::Other | Role::Training) => Precision::fastest_float(),
         }
     }
 }
@@ -33,10 +52,12 @@ impl FromStr for Arithmetic {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        [Precision::F32.into(), Precision::Bf16.into(), Self::Mixed, Precision::Int8.into()]
+        [Precision::F32, Precision::Bf16, Precision::Int16, Precision::Int8]
+            .map(Self::Uniform)
             .into_iter()
+            .chain([Self::Mixed])
             .find(|choice| choice.to_string().eq_ignore_ascii_case(name))
-            .ok_or_else(|| format!("unknown precision {name:?}; choose f32, bf16, mixed or int8"))
+            .ok_or_else(|| format!("unknown precision {name:?}; choose f32, bf16, int16, mixed or int8"))
     }
 }
 

@@ -10,14 +10,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use awr_data::hub;
-use awr_kernels::Precision;
 use candle_core::{Device, Tensor};
 use memmap2::{Mmap, MmapOptions};
 use rayon::prelude::*;
 use safetensors::{Dtype, SafeTensors, tensor::TensorInfo};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::Compute;
+use crate::{Compute, Role};
 
 /// A Hub id or a folder.
 #[derive(Clone, Copy)]
@@ -140,10 +139,8 @@ impl Weights {
         Self { prefix: format!("{}{name}.", self.prefix), ..self.clone() }
     }
 
-    /// For layers that [`crate::Arithmetic::Mixed`] runs in a precision of their own.
-    pub fn if_mixed(&self, precision: Precision) -> Self {
-        let precision = if self.compute.mixed { precision } else { self.compute.precision };
-        Self { compute: Compute { precision, ..self.compute.clone() }, ..self.clone() }
+    pub fn in_role(&self, role: Role) -> Self {
+        Self { compute: self.compute.in_role(role), ..self.clone() }
     }
 
     pub fn has(&self, name: &str) -> bool {

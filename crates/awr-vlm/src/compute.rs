@@ -4,29 +4,29 @@ use anyhow::Result;
 use awr_kernels::Precision;
 use candle_core::{DType, Device, Shape, Tensor};
 
-use crate::Arithmetic;
+use crate::{Arithmetic, Role};
 
 #[derive(Clone, Debug)]
 pub struct Compute {
     pub(crate) device: Device,
+    arithmetic: Arithmetic,
+    /// Of the layers that are being loaded.
     pub(crate) precision: Precision,
     /// Whether layers run as our CPU kernels, rather than as candle's own operations.
     pub(crate) fused: bool,
-    pub(crate) mixed: bool,
 }
 
 impl Compute {
     pub fn cpu(arithmetic: impl Into<Arithmetic>) -> Self {
         let arithmetic = arithmetic.into();
-        let (precision, mixed) = (arithmetic.precision(), arithmetic == Arithmetic::Mixed);
-        Self { device: Device::Cpu, precision, fused: true, mixed }
+        Self { device: Device::Cpu, arithmetic, precision: arithmetic.of(Role::Other), fused: true }
     }
 
     /// Fails unless this crate was built with its `cuda` feature.
     pub fn cuda(index: usize, precision: Precision) -> Result<Self> {
         #[cfg(feature = "cuda")]
         check_libraries()?;
-        Ok(Self { device: Device::new_cuda(index)?, precision, fused: false, mixed: false })
+        Ok(Self { device: Device::new_cuda(index)?, ..Self::unfused_cpu(precision) })
     }
 
     /// The bytes free on the card, if this is one.
@@ -46,6 +46,14 @@ impl Compute {
     /// Of the values between layers.
     pub(crate) fn dtype(&self) -> DType {
         if self.device.is_cpu() || self.precision == Precision::F32 { DType::F32 } else { DType::BF16 }
+    }
+
+    pub(crate) fn in_role(&self, role: Role) -> Self {
+        Self { precision: self.arithmetic.of(role), ..self.clone() }
+    }
+
+    pub(crate) fn exact(&self) -> Self {
+        Self { precision: Precision::F32, ..self.clone() }
     }
 
     /// For the few layers whose rounding shows directly in the result.

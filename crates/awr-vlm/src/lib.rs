@@ -17,7 +17,7 @@ mod scorer;
 mod sequence;
 mod text;
 
-pub use arithmetic::Arithmetic;
+pub use arithmetic::{Arithmetic, Role};
 pub use chat::Part;
 pub use checkpoint::Source;
 pub use compute::Compute;

@@ -8,7 +8,6 @@ pub(crate) mod siglip;
 pub(crate) mod smolvlm;
 
 use anyhow::{Context, Result, bail};
-use awr_kernels::Precision;
 use serde::Deserialize;
 
 use crate::{
@@ -25,8 +24,6 @@ pub(crate) struct Plan {
     pub decoder: DecoderConfig,
     pub layout: Layout,
     pub tower_parameters: usize,
-    /// Of the language model, under [`crate::Arithmetic::Mixed`].
-    pub mixed: Precision,
     pub backbone: Box<LoadBackbone>,
 }
 

@@ -7,7 +7,7 @@ use awr_data::Image;
 use awr_kernels::Precision;
 
 use crate::{
-    Compute, Pixels, Source, Text,
+    Compute, Pixels, Role, Source, Text,
     backbone::Backbone,
     decoder::Decoder,
     models,
@@ -66,10 +66,9 @@ impl Scorer {
             _ => bail!("{word:?} is not one token for {}, so it cannot be scored", source.name),
         };
         let answers = [token(" True")?, token(" False")?];
-        let weights = source.weights(compute)?;
+        let weights = source.weights(compute)?.in_role(Role::Scoring);
         // Entering the thread pool once costs less than entering it for every tensor.
-        let decoder =
-            rayon::scope(|_| Decoder::load(&weights.if_mixed(plan.mixed), plan.layout, plan.decoder))?;
+        let decoder = rayon::scope(|_| Decoder::load(&weights, plan.layout, plan.decoder))?;
         let backbone = rayon::scope(|_| (plan.backbone)(&weights, &decoder, &text))?;
         Ok(Self { backbone, decoder, text, answers })
     }

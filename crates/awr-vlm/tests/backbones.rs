@@ -77,13 +77,24 @@ fn fewer_bits_change_the_scores_a_little() {
 }
 
 #[test]
-fn mixed_leaves_a_family_that_it_was_not_measured_on_in_floats() {
+fn mixed_keeps_eight_bits_from_a_family_that_they_were_not_measured_on() {
     let fixture = Fixture::open("qwen3-vl");
-    let [mixed, float] = [Arithmetic::Mixed, Precision::fastest_float().into()].map(|arithmetic| {
+    let [mixed, accurate] = [Arithmetic::Mixed, Precision::fastest_accurate().into()].map(|arithmetic| {
         let scorer = fixture.load("", fixture.side, &Compute::cpu(arithmetic));
         fixture.score(&scorer, &fixture.prefixes, &fixture.task)
     });
-    assert_eq!(mixed, float);
+    assert_eq!(mixed, accurate);
+}
+
+#[test]
+fn int16_is_closer_to_transformers_than_bf16() {
+    for fixture in FIXTURES.map(Fixture::open) {
+        let [int16, bf16] = [Precision::Int16, Precision::Bf16].map(|precision| {
+            let scorer = fixture.load("", fixture.side, &Compute::cpu(precision));
+            distance(&fixture.score(&scorer, &fixture.prefixes, &fixture.task), &fixture.log_p)
+        });
+        assert!(int16 < bf16 / 2., "{int16} against {bf16}");
+    }
 }
 
 #[test]

@@ -118,7 +118,7 @@ pub struct Common {
     /// cpu, cuda, cuda:N, or cuda:0,1 to train on several cards [default: cpu]
     #[arg(long)]
     device: Option<Device>,
-    /// f32, bf16, mixed or int8 [default: the fastest here that stays close to f32]
+    /// f32, bf16, int16, mixed or int8 [default: the fastest here that stays close to f32]
     #[arg(long)]
     precision: Option<Arithmetic>,
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use awr_kernels::Precision;
-use awr_vlm::{Arithmetic, Scorer};
+use awr_vlm::{Arithmetic, Role, Scorer};
 
 use crate::{machine::Device, terminal};
 
@@ -19,12 +19,14 @@ const SMALLER: [(&str, [f64; 2]); 5] = [
 pub fn precision(model: &str, device: Device) -> Result<Arithmetic> {
     let (room, needs) = (device.room()?, Scorer::memory(terminal::source(model))?);
     let mut choices = [device.default_precision(), Precision::Bf16.into()].into_iter();
-    Ok(choices.find(|&choice| needs(device.precision(choice)) <= room).unwrap_or(Precision::Int8.into()))
+    Ok(choices
+        .find(|&choice| needs(device.precision(choice, Role::Scoring)) <= room)
+        .unwrap_or(Precision::Int8.into()))
 }
 
 pub fn check(model: &str, device: Device, arithmetic: Arithmetic) -> Result<()> {
     let (room, needs) = (device.room()?, Scorer::memory(terminal::source(model))?);
-    let precision = device.precision(arithmetic);
+    let precision = device.precision(arithmetic, Role::Scoring);
     if needs(precision) <= room {
         return Ok(());
     }

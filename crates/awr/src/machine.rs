@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use awr_kernels::Precision;
-use awr_vlm::{Arithmetic, Compute};
+use awr_vlm::{Arithmetic, Compute, Role};
 use serde::Deserialize;
 
 /// The share of a computer's memory that a model may take; the rest is for the system and for frames.
@@ -29,11 +29,12 @@ impl Device {
         }
     }
 
-    /// Of what `Mixed` leaves in floats. Only the CPU mixes precisions.
-    pub fn precision(self, arithmetic: Arithmetic) -> Precision {
+    pub fn precision(self, arithmetic: Arithmetic, role: Role) -> Precision {
         match arithmetic {
-            Arithmetic::Mixed if self != Self::Cpu => Precision::Bf16,
-            _ => arithmetic.precision(),
+            _ if self == Self::Cpu => arithmetic.of(role),
+            // A card neither mixes precisions nor multiplies `int16`.
+            Arithmetic::Mixed | Arithmetic::Uniform(Precision::Int16) => Precision::Bf16,
+            Arithmetic::Uniform(precision) => precision,
         }
     }
 
@@ -46,7 +47,7 @@ impl Device {
 
     /// For the vision-language models.
     pub fn compute(self, arithmetic: Arithmetic) -> Result<Compute> {
-        let precision = self.precision(arithmetic);
+        let precision = self.precision(arithmetic, Role::Other);
         match self {
             Self::Cpu => Ok(Compute::cpu(arithmetic)),
             Self::Rehearsal => Ok(Compute::unfused_cpu(precision)),
@@ -63,7 +64,7 @@ impl Device {
     }
 
     /// For the policies.
-    pub fn policy_compute(self, arithmetic: Arithmetic) -> awr_policy::Compute {
+    pub fn policy_compute(self, arithmetic: Arithmetic, role: Role) -> awr_policy::Compute {
         let device = match self {
             Self::Cpu => awr_policy::Device::Cpu,
             Self::Rehearsal => awr_policy::Device::Rehearsal(1),
@@ -71,7 +72,7 @@ impl Device {
                 awr_policy::Device::Cuda((0..64).filter(|card| cards >> card & 1 == 1).collect())
             }
         };
-        awr_policy::Compute { device, precision: self.precision(arithmetic) }
+        awr_policy::Compute { device, precision: self.precision(arithmetic, role) }
     }
 
     /// The bytes that a model may take, within any container's limit.

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use awr_data::Episode;
 use awr_policy::{HeldOut, Trainer};
 use awr_reward::Arm;
+use awr_vlm::Role;
 
 use self::{data::Images, log::Log, plan::Plan, weights::Gathered};
 use crate::{
@@ -40,7 +41,9 @@ pub fn check(run: &Run, config: &Config) -> Result<()> {
 
 pub fn train(run: &Run, config: &Config) -> Result<()> {
     let cameras = plan::cameras(run, config)?;
-    let images = |plan: &Plan| plan.vision()?.map(|vision| Images::new(run, vision, &cameras)).transpose();
+    let images = |plan: &Plan| {
+        plan.vision()?.map(|vision| Images::new(run, vision, &cameras, plan.image_transforms)).transpose()
+    };
     if run.shard.is_some() {
         let episodes = Shard::of(run.shard, &run.select(config.dataset.episodes.as_ref(), &cameras)?);
         images(&Plan::new(config)?)?.map(|images| images.prepare(&episodes, 0)).transpose()?;
@@ -55,7 +58,7 @@ pub fn train(run: &Run, config: &Config) -> Result<()> {
         arms.iter().fold(frame_table(episodes), |table, arm| table.with_f32(&arm.name, arm.weights.clone()));
     let images = images(&plan)?;
     let set = data::training_set(run, config, &plan.policy, episodes, images.as_ref())?;
-    let compute = plan.device.policy_compute(plan.precision);
+    let compute = plan.device.policy_compute(plan.precision, Role::Training);
     let mut trainer = Trainer::new(&plan.policy, &plan.settings, &plan.start, set, arms, compute)?;
     terminal::notes(trainer.notes());
     resume(run, &mut trainer)?;

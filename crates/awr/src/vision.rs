@@ -8,7 +8,7 @@ use awr_kernels::Precision;
 use awr_policy::{Pi0Tower, PolicySettings, VLM_PREFIX};
 use awr_reward::{FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, describe};
 use awr_vlm::{
-    Arithmetic, Compute, Dinov2, ImageEncoder, PaliGemmaTower, Pixels, SiglipConfig, SmolVlmTower,
+    Arithmetic, Compute, Dinov2, ImageEncoder, PaliGemmaTower, Pixels, Role, SiglipConfig, SmolVlmTower,
     TaskTokenizer,
 };
 
@@ -21,8 +21,6 @@ pub struct Vision {
     /// Differs whenever the features would.
     pub identity: String,
     pub precision: Arithmetic,
-    /// Whether training changes each image at random before it is encoded.
-    pub augmented: bool,
 }
 
 impl Vision {
@@ -58,16 +56,16 @@ impl Vision {
         };
         let weights = own.map_or_else(|| source(&model).file(WEIGHTS), Ok)?;
         let identity = format!("{family} {} {side} {precision}", file_identity(&weights)?);
-        Ok(Some(Self { encoder, identity, precision, augmented: false }))
+        Ok(Some(Self { encoder, identity, precision }))
     }
 
     fn described(model: &str, side: usize, device: Device, precision: Arithmetic) -> Result<Self> {
         // These features are cheap already, and calibration looks for small differences between them.
         let asked = if precision == Precision::Int8.into() { device.default_precision() } else { precision };
-        let precision = device.precision(asked).into();
+        let precision = device.precision(asked, Role::Other).into();
         let dinov2 = Dinov2::load(source(model), side, &FEATURE_LAYERS, &device.compute(precision)?)?;
         let identity = format!("described {FEATURE_VERSION} {model} {side} {precision}");
-        Ok(Self { encoder: Box::new(Described(dinov2)), identity, precision, augmented: false })
+        Ok(Self { encoder: Box::new(Described(dinov2)), identity, precision })
     }
 }
 

@@ -1,12 +1,11 @@
 //! One layer of the language model.
 
 use anyhow::Result;
-use awr_kernels::{Heads, Precision};
+use awr_kernels::Heads;
 use candle_core::Tensor;
 
 use super::{DecoderConfig, Layout, experts::Experts};
 use crate::{
-    Compute,
     checkpoint::Weights,
     ops::{Attention, Linear, Mask, Mlp, Norm, Past, Rotary},
 };
@@ -56,7 +55,7 @@ impl DecoderLayer {
         let head_norms = || anyhow::Ok([norm(attn.at("q_norm"), dim)?, norm(attn.at("k_norm"), dim)?]);
         let head_norms = attn.has("q_norm.weight").then(head_norms).transpose()?;
         // Queries and keys have a few large values, whose rounding would show in the scores.
-        let compute = Compute { precision: Precision::F32, ..weights.compute.clone() };
+        let compute = weights.compute.exact();
         Ok(Self {
             input_layernorm: norm(weights.at(norms[0]), width)?,
             qkv_proj: Linear::load(&attn, width, &qkv)?,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use awr_data::Image;
-use awr_kernels::{Activation, Heads, Precision};
+use awr_kernels::{Activation, Heads};
 use candle_core::Tensor;
 use serde::Deserialize;
 
@@ -266,7 +266,6 @@ pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
     Ok(Plan {
         decoder: config.text_config.clone(),
         layout: Layout::Molmo,
-        mixed: Precision::fastest_float(),
         tower_parameters: config.encoder().parameters() + projector,
         backbone: Box::new(move |weights: &Weights, decoder: &Decoder, text: &Text| {
             let ids = markers.iter().map(|marker| text.special(marker)).collect::<Result<Vec<_>>>()?;

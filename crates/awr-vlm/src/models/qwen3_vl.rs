@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use awr_data::Image;
-use awr_kernels::{Activation, Precision};
+use awr_kernels::Activation;
 use candle_core::Tensor;
 use serde::Deserialize;
 
@@ -199,7 +199,6 @@ pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
     Ok(Plan {
         decoder: text_config,
         layout: Layout::Llama("model.language_model"),
-        mixed: Precision::fastest_float(),
         tower_parameters: vision.encoder().parameters()
             + merger * (1 + vision.deepstack_visual_indexes.len()),
         backbone: Box::new(move |weights, _, _| {

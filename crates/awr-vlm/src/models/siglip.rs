@@ -1,12 +1,12 @@
 //! A SigLIP tower, and the projection of its patches into a language model's tokens.
 
 use anyhow::Result;
-use awr_kernels::{Activation, Precision};
+use awr_kernels::Activation;
 use candle_core::{Device, Tensor};
 use serde::Deserialize;
 
 use crate::{
-    Compute, Pixels,
+    Compute, Pixels, Role,
     checkpoint::Weights,
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
     ops::{Linear, Mask, Norm, values},
@@ -99,8 +99,7 @@ impl Siglip {
         };
         let used = cells.iter().map(|&(row, column)| nearest(row) * trained_grid as u32 + nearest(column));
         let positions = weights.get("embeddings.position_embedding.weight", &[trained_grid.pow(2), width])?;
-        // The first and last layers cost little, and their rounding reaches every token.
-        let ends = root.if_mixed(Precision::F32);
+        let ends = root.in_role(Role::TowerEnds);
         Ok(Self {
             patch_embedding: Linear::patch_embedding(
                 &ends.at(mount.tower).at("embeddings.patch_embedding"),

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use awr_data::Image;
-use awr_kernels::Precision;
 use serde::Deserialize;
 
 use super::{
@@ -12,7 +11,7 @@ use super::{
     siglip::{Mount, Siglip, SiglipConfig},
 };
 use crate::{
-    Compute, ImageEncoder, Pixels, Source, Text,
+    Compute, ImageEncoder, Pixels, Role, Source, Text,
     backbone::{Backbone, Said, Turns, interleaved},
     checkpoint::Weights,
     decoder::{DecoderConfig, Layout},
@@ -50,8 +49,7 @@ impl SmolVlmTower {
             Some((file, prefix)) => Weights::open(&[file.into()], compute)?.at(prefix.trim_end_matches('.')),
             None => source.weights(compute)?,
         };
-        // Eight bits move a policy's actions too far.
-        Self::new(&weights.if_mixed(Precision::fastest_accurate()), &config, side)
+        Self::new(&weights.in_role(Role::SmolVla), &config, side)
     }
 
     fn new(root: &Weights, config: &Config, side: usize) -> Result<Self> {
@@ -123,11 +121,10 @@ pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
     let side = config.check_side(side.unwrap_or(config.vision_config.image_size))?;
     Ok(Plan {
         decoder: config.text_config.clone(),
-        mixed: Precision::fastest_accurate(),
         layout: Layout::Llama("model.text_model"),
         tower_parameters: config.vision_config.encoder().parameters(),
         backbone: Box::new(move |weights, _, _| {
-            Ok(Box::new(SmolVlmTower::new(&weights.if_mixed(Precision::fastest()), &config, side)?))
+            Ok(Box::new(SmolVlmTower::new(&weights.in_role(Role::SmolVlmScoringTower), &config, side)?))
         }),
     })
 }

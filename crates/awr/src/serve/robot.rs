@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use awr_kernels::Precision;
 use awr_policy::{Camera, Description, Observation, Policy, PolicySettings, Table};
-use awr_vlm::Arithmetic;
+use awr_vlm::{Arithmetic, Role};
 use serde_json::json;
 
 use super::message::Fields;
@@ -41,13 +41,10 @@ impl Robot {
             // These are quick enough as they are, and bf16 can move an action by several percent.
             _ => Precision::F32.into(),
         });
-        let acting = match (precision, &settings) {
-            (Arithmetic::Mixed, PolicySettings::SmolVla(_)) => Precision::fastest_accurate().into(),
-            _ => precision,
-        };
+        let role = if matches!(settings, PolicySettings::SmolVla(_)) { Role::SmolVla } else { Role::Other };
         Ok(Self {
             vision: Vision::for_policy(&settings, Some(&folder), device, precision)?,
-            policy: Policy::load(&folder, vlm.as_deref(), device.policy_compute(acting))?,
+            policy: Policy::load(&folder, vlm.as_deref(), device.policy_compute(precision, role))?,
             language,
             precision,
         })

@@ -93,18 +93,21 @@ pub struct Images {
     dataset: Arc<Dataset>,
     cameras: Vec<Camera>,
     vision: Vision,
+    /// Whether training changes each image at random before it is encoded.
+    augmented: bool,
     cache: FeatureCache,
     folder: std::path::PathBuf,
     cached: AtomicBool,
 }
 
 impl Images {
-    pub fn new(run: &Run, vision: Vision, cameras: &[&Camera]) -> Result<Arc<Self>> {
+    pub fn new(run: &Run, vision: Vision, cameras: &[&Camera], augmented: bool) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             dataset: run.dataset.clone(),
             cameras: cameras.iter().copied().cloned().collect(),
             cache: FeatureCache::open(run, &vision, Frames::All)?,
             vision,
+            augmented,
             folder: run.folder.clone(),
             cached: AtomicBool::new(false),
         }))
@@ -112,7 +115,7 @@ impl Images {
 
     /// Fills the cache, if that leaves `reserved` bytes free.
     pub fn prepare(&self, episodes: &[&Episode], reserved: u64) -> Result<()> {
-        if self.vision.augmented {
+        if self.augmented {
             terminal::note(
                 "Images are augmented, so their features are computed at every step and not cached",
             );
@@ -171,7 +174,7 @@ impl Images {
             cameras: self.cameras.iter().map(named).collect(),
             tokens,
             width,
-            augmented: self.vision.augmented,
+            augmented: self.augmented,
             fill: Box::new(fill),
         }
     }

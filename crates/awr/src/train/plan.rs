@@ -23,7 +23,7 @@ pub struct Plan {
     pub start: Start,
     pub device: Device,
     pub precision: Arithmetic,
-    image_transforms: bool,
+    pub image_transforms: bool,
 }
 
 impl Plan {
@@ -71,9 +71,7 @@ impl Plan {
     pub fn vision(&self) -> Result<Option<Vision>> {
         // A tokenizer that cannot be had should stop the run now, not after annotation.
         Language::of(&self.policy)?;
-        let vision =
-            Vision::for_policy(&self.policy, self.start.init.as_deref(), self.device, self.precision)?;
-        Ok(vision.map(|vision| Vision { augmented: self.image_transforms, ..vision }))
+        Vision::for_policy(&self.policy, self.start.init.as_deref(), self.device, self.precision)
     }
 }
 
