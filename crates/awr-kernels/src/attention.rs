@@ -8,11 +8,12 @@ use rayon::prelude::*;
 use crate::{
     Matrix, Packed, Precision,
     activation::rough_exp2,
+    epilogue::Shared,
     exp, fold,
     isa::Isa,
     kernel::Kernel,
-    matmul::Shared,
-    pack::{LANES, Line, encode, encode_int16, int16_step},
+    pack::{LANES, Line},
+    rounding::{LARGEST, encode, int16_step, round, to_bf16, to_int16},
     rows::{join_lanes, larger},
     tile::{PANELS, ROWS, Tile},
     vectorised,
@@ -76,7 +77,7 @@ pub fn attention(
     let shared = Shared(out.spare_capacity_mut().as_mut_ptr());
     (0..heads.key_value).into_par_iter().for_each(|key_head| {
         let keys = Packed::new(k.narrow_cols(columns(key_head)).t(), precision);
-        let values = Packed::new(v.narrow_cols(columns(key_head)), precision);
+        let values = Packed::unrotated(v.narrow_cols(columns(key_head)), precision);
         let jobs = (0..q.rows().div_ceil(BLOCK) * group).into_par_iter().with_min_len(4);
         jobs.for_each_init(Scratch::default, |scratch, job| {
             let (first, head) = (job / group * BLOCK, key_head * group + job % group);
@@ -100,6 +101,7 @@ pub fn attention(
 
 #[derive(Default)]
 struct Scratch {
+    rotated: Vec<f32>,
     queries: Vec<u32>,
     scores: Vec<Line>,
     weights: Vec<u32>,
@@ -139,7 +141,7 @@ impl Scratch {
             #[inline(always)]
             |row, query| {
                 let words = &mut self.queries[row * keys.depth..][..keys.depth];
-                scales[row] *= encode(precision, query, words, &mut vec![]);
+                scales[row] *= encode(precision, query, words, &mut self.rotated);
                 excess[row] = scoring.row_excess(words);
             },
         );
@@ -252,11 +254,12 @@ fn exponentiate(precision: Precision, scores: &mut [f32], scale: f32, words: &mu
     }
     let total = |lanes| join_lanes(lanes, |a, b| a + b);
     if precision == Precision::Bf16 {
-        return total(sums) / encode(precision, scores, words, &mut vec![]);
+        round(scores, words, to_bf16);
+        return total(sums);
     }
-    let step = int16_step(scores.len(), total(squares), 1.);
-    encode_int16(scores, step, words);
-    total(sums) / step
+    let per_step = 1. / int16_step(scores.len(), total(squares), 1. / LARGEST);
+    round(scores, words, |weight| to_int16(weight, per_step));
+    total(sums) * per_step
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod epilogue;
 mod isa;
 mod kernel;
 mod matmul;
@@ -14,13 +15,15 @@ mod pack;
 mod peak;
 mod precision;
 mod rotation;
+mod rounding;
 mod rows;
 mod tile;
 
 pub use activation::{Activation, exp, sigmoid};
 pub use attention::{Heads, Visible, attention};
+pub use epilogue::Epilogue;
 pub use isa::vectorised;
-pub use matmul::{Epilogue, matmul, matmul_into};
+pub use matmul::matmul;
 pub use matrix::Matrix;
 pub use pack::Packed;
 pub use peak::peak;

@@ -1,20 +1,17 @@
-//! Operands in the form that the multiply instructions read.
+//! Operands laid out for the tiles.
 //!
-//! Every precision is handled as 32-bit words along the summed dimension: one `f32`, two `bf16` or
-//! `int16`, or four `int8` values. The left operand is rows of words; the right one is panels of 16 columns.
+//! Every precision is handled as 32-bit words along the summed dimension. The left operand is rows of words;
+//! the right one is panels of 16 columns.
 
-use std::{array::from_fn, sync::OnceLock};
+use std::{array::from_fn, mem::MaybeUninit, ops::Range, sync::OnceLock};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
 use crate::{
     Matrix, Precision,
-    activation::ROUND,
-    fold,
-    isa::Isa,
     kernel::Kernel,
-    rotation::{ROTATION, rotate},
+    rounding::{LARGEST, encode, int16_step, to_bf16, to_int16},
     rows::larger,
     vectorised,
 };
@@ -33,71 +30,36 @@ pub(crate) struct Line(pub [u32; LANES]);
 unsafe impl Zeroable for Line {}
 unsafe impl Pod for Line {}
 
-#[inline(always)]
-pub(crate) fn to_bf16(value: f32) -> u16 {
-    let bits = value.to_bits();
-    (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16
+/// The lines to give a row of words. An odd number keeps the rows out of each other's cache sets.
+pub(crate) fn row_lines(words: usize) -> usize {
+    words.div_ceil(LANES) | 1
 }
 
-#[inline(always)]
-fn to_int16(value: f32, per_step: f32) -> u16 {
-    value.mul_add(per_step, ROUND).to_bits() as u16
-}
-
-/// By Cauchy and Schwarz, no sum overflows an `i32` if both operands are shorter than its root. Values
-/// keep to half of an `i16`, since Winograd's product adds two.
-#[inline(always)]
-pub(crate) fn int16_step(count: usize, sum_of_squares: f32, largest: f32) -> f32 {
-    let longest = 46_340. - (count as f32).sqrt();
-    larger(sum_of_squares.sqrt() / longest, largest / f32::from(i16::MAX / 2)) + f32::MIN_POSITIVE
-}
-
-#[inline(always)]
-pub(crate) fn encode_int16(values: &[f32], step: f32, words: &mut [u32]) {
-    let (halves, padding) = cast_slice_mut::<_, u16>(words).split_at_mut(values.len());
-    let per_step = 1. / step;
-    for (half, value) in halves.iter_mut().zip(values) {
-        *half = to_int16(*value, per_step);
-    }
-    padding.fill(0);
-}
-
-/// The largest magnitude, or a NaN if there is one: as integers, magnitudes keep their order and NaNs are last.
-#[inline(always)]
-fn largest(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max))
-}
-
-/// Writes `values` as `words`, padded with zeros, and returns what the words must be multiplied by.
-#[inline(always)]
-pub(crate) fn encode(precision: Precision, values: &[f32], words: &mut [u32], scratch: &mut Vec<f32>) -> f32 {
-    match precision {
-        Precision::F32 => words.copy_from_slice(cast_slice(values)),
-        Precision::Bf16 => {
-            let (halves, padding) = cast_slice_mut::<_, u16>(words).split_at_mut(values.len());
-            for (half, &value) in halves.iter_mut().zip(values) {
-                *half = to_bf16(value);
-            }
-            padding.fill(0);
-        }
-        Precision::Int16 => {
-            let squares = fold(values, 0., |value| value * value, |a, b| a + b);
-            let step = int16_step(values.len(), squares, largest(values));
-            encode_int16(values, step, words);
-            return step;
-        }
-        Precision::Int8 => {
-            scratch.resize(words.len() * 4, 0.);
-            rotate(Isa::best(), values, scratch.as_chunks_mut().0);
-            let step = largest(scratch) / 127. + f32::MIN_POSITIVE;
-            let per_step = 1. / step;
-            for (byte, value) in cast_slice_mut::<_, u8>(words).iter_mut().zip(scratch.iter()) {
-                *byte = value.mul_add(per_step, ROUND).to_bits() as u8;
-            }
-            return step / (ROTATION as f32).sqrt();
-        }
-    }
-    1.
+/// `each` lines for every part, which `fill` is given cleared, with the part and its number. At least `job`
+/// parts go to a thread. Mark `fill` as [`vectorised`] asks.
+pub(crate) fn filled<T: Send>(
+    each: usize,
+    parts: &mut [T],
+    job: usize,
+    fill: impl Fn(usize, &mut T, &mut [Line]) + Sync,
+) -> Vec<Line> {
+    let len = each * parts.len();
+    let mut lines = Vec::with_capacity(len);
+    let chunks = lines.spare_capacity_mut()[..len].par_chunks_mut(each).zip(parts).enumerate();
+    chunks.with_min_len(job).for_each(|(index, (lines, part))| {
+        vectorised(
+            #[inline(always)]
+            || {
+                // Clearing each chunk just before it is filled costs less than a pass over all of them.
+                lines.fill(MaybeUninit::zeroed());
+                // SAFETY: just initialised.
+                fill(index, part, unsafe { lines.assume_init_mut() })
+            },
+        )
+    });
+    // SAFETY: every chunk was initialised.
+    unsafe { lines.set_len(len) };
+    lines
 }
 
 /// The left operand of a product.
@@ -111,49 +73,32 @@ pub(crate) struct Rows {
 
 impl Rows {
     pub fn new(a: Matrix, kernel: Kernel) -> Self {
-        let depth = kernel.precision.words(a.cols());
-        // An odd number of lines keeps the rows out of each other's cache sets.
-        let row_lines = depth.div_ceil(LANES) | 1;
-        let mut lines = Vec::<Line>::with_capacity(a.rows() * row_lines);
-        let mut scales = vec![1.; a.rows()];
-        let mut excess = vec![0; a.rows()];
-        lines.spare_capacity_mut()[..a.rows() * row_lines]
-            .par_chunks_mut(LANES * row_lines)
-            .zip(scales.par_chunks_mut(LANES).zip(excess.par_chunks_mut(LANES)))
-            .enumerate()
-            .with_min_len(JOB.div_ceil(LANES * a.cols()))
-            .for_each(|(group, (lines, (scales, excess)))| {
-                let words: &mut [u32] = cast_slice_mut(zeroed(lines));
+        let (depth, mut scales, mut excess) =
+            (kernel.precision.words(a.cols()), vec![1.; a.rows()], vec![0; a.rows()]);
+        let stride = row_lines(depth) * LANES;
+        let lines = filled(
+            LANES * row_lines(depth),
+            &mut Vec::from_iter(scales.chunks_mut(LANES).zip(excess.chunks_mut(LANES))),
+            JOB.div_ceil(LANES * a.cols()),
+            #[inline(always)]
+            |group, (scales, excess), lines| {
                 let mut scratch = Vec::new();
-                vectorised(
+                a.narrow_rows(group * LANES..group * LANES + scales.len()).for_each_row(
                     #[inline(always)]
-                    || {
-                        a.narrow_rows(group * LANES..group * LANES + scales.len()).for_each_row(
-                            #[inline(always)]
-                            |i, row| {
-                                let words = &mut words[i * row_lines * LANES..][..depth];
-                                scales[i] = encode(kernel.precision, row, words, &mut scratch);
-                                excess[i] = kernel.row_excess(words);
-                            },
-                        )
+                    |i, row| {
+                        let words = &mut cast_slice_mut(lines)[i * stride..][..depth];
+                        scales[i] = encode(kernel.precision, row, words, &mut scratch);
+                        excess[i] = kernel.row_excess(words);
                     },
                 )
-            });
-        // SAFETY: `zeroed` initialised every chunk.
-        unsafe { lines.set_len(a.rows() * row_lines) };
-        Self { lines, stride: row_lines * LANES, scales, excess }
+            },
+        );
+        Self { lines, stride, scales, excess }
     }
 
     pub fn words(&self) -> &[u32] {
         cast_slice(&self.lines)
     }
-}
-
-/// Clearing each chunk just before it is filled costs less than a pass of its own over all of them.
-fn zeroed(lines: &mut [std::mem::MaybeUninit<Line>]) -> &mut [Line] {
-    lines.fill(std::mem::MaybeUninit::zeroed());
-    // SAFETY: just initialised.
-    unsafe { lines.assume_init_mut() }
 }
 
 /// The right operand of a product, [k, n], packed once and used many times.
@@ -176,36 +121,41 @@ pub struct Packed {
 impl Packed {
     /// `b` is [k, n]; for a linear layer's [out, in] weight, pass its transpose.
     pub fn new(b: Matrix, precision: Precision) -> Self {
-        Self::interleave(&[b], precision)
+        Self::interleave(&[b], precision, true)
+    }
+
+    /// For attention's values, of which a product may take only some rows. It cannot be `Int8`.
+    pub(crate) fn unrotated(b: Matrix, precision: Precision) -> Self {
+        Self::interleave(&[b], precision, false)
     }
 
     /// Both halves of a gated layer. The product is then `activation(a gate) * (a up)`.
     pub fn gated(gate: Matrix, up: Matrix, precision: Precision) -> Self {
         assert_eq!((gate.rows(), gate.cols()), (up.rows(), up.cols()));
-        Self::interleave(&[gate, up], precision)
+        Self::interleave(&[gate, up], precision, true)
     }
 
-    fn interleave(parts: &[Matrix], precision: Precision) -> Self {
+    fn interleave(parts: &[Matrix], precision: Precision, rotated: bool) -> Self {
         let (k, n) = (parts[0].rows(), parts[0].cols());
         assert!(k > 0, "a product needs something to sum over");
         let (depth, panels) = (precision.words(k), n.div_ceil(LANES) * parts.len());
-        let mut lines = Vec::with_capacity(panels * depth);
         let mut scales = vec![1.; panels * LANES];
-        lines.spare_capacity_mut()[..panels * depth]
-            .par_chunks_mut(depth)
-            .zip(scales.par_chunks_mut(LANES))
-            .enumerate()
-            .with_min_len(JOB.div_ceil(LANES * k))
-            .for_each(|(panel, (lines, scales))| {
+        let lines = filled(
+            depth,
+            scales.as_chunks_mut().0,
+            JOB.div_ceil(LANES * k),
+            #[inline(always)]
+            |panel, scales, lines| {
                 let first = panel / parts.len() * LANES;
                 let columns = parts[panel % parts.len()].narrow_cols(first..n.min(first + LANES));
-                vectorised(
-                    #[inline(always)]
-                    || pack_panel(columns, precision, zeroed(lines), scales),
-                )
-            });
-        // SAFETY: `zeroed` initialised every chunk.
-        unsafe { lines.set_len(panels * depth) };
+                // A rotation needs whole columns; otherwise, values are read in the order in which they lie.
+                if if precision.is_integer() { rotated } else { columns.row(0).is_none() } {
+                    pack_by_column(columns, precision, lines, scales)
+                } else {
+                    pack_by_row(columns, precision, lines, scales)
+                }
+            },
+        );
         Self { lines, scales, excess: Default::default(), depth, gated: parts.len() == 2, k, n, precision }
     }
 
@@ -228,25 +178,48 @@ impl Packed {
         })
     }
 
+    /// These panels in `parts` parts, one a call. Each tile fetches a part of the next job's, so that they arrive
+    /// while its own are summed.
+    pub(crate) fn ahead<'a>(&'a self, panels: Range<usize>, parts: usize) -> impl FnMut() -> &'a [Line] {
+        let lines = &self.lines[panels.start * self.depth..panels.end.min(self.panels()) * self.depth];
+        let mut parts = lines.chunks((panels.len() * self.depth).div_ceil(parts));
+        move || parts.next().unwrap_or_default()
+    }
+
     pub(crate) fn panels(&self) -> usize {
         self.lines.len() / self.depth
     }
 }
 
 #[inline(always)]
-fn pack_panel(columns: Matrix, precision: Precision, lines: &mut [Line], scales: &mut [f32]) {
-    let whole_row = |i: usize| columns.row(i).and_then(|row| <&[f32; LANES]>::try_from(row).ok());
-    let row = |i| if i < columns.rows() { whole_row(i) } else { None }.unwrap_or(&[0.; LANES]);
-    match (precision, whole_row(0)) {
-        (Precision::F32, Some(_)) => {
+fn pack_by_column(columns: Matrix, precision: Precision, lines: &mut [Line], scales: &mut [f32; LANES]) {
+    let (mut words, mut scratch) = (vec![0; lines.len()], Vec::new());
+    // The instructions want one operand unsigned.
+    let offset = if precision == Precision::Int8 { 0x8080_8080 } else { 0 };
+    columns.t().for_each_row(
+        #[inline(always)]
+        |lane, column| {
+            scales[lane] = encode(precision, column, &mut words, &mut scratch);
+            for (line, word) in lines.iter_mut().zip(&words) {
+                line.0[lane % LANES] = word ^ offset;
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn pack_by_row(columns: Matrix, precision: Precision, lines: &mut [Line], scales: &mut [f32; LANES]) {
+    match precision {
+        Precision::F32 => {
             for (i, line) in lines.iter_mut().enumerate() {
-                line.0 = bytemuck::cast(*row(i));
+                line.0 = bytemuck::cast(padded_row(columns, i));
             }
         }
-        (Precision::Bf16, Some(_)) => pack_pairs(lines, row, |value, _| to_bf16(value)),
-        (Precision::Int16, Some(_)) => {
+        Precision::Bf16 => pack_pairs(columns, lines, |value, _| to_bf16(value)),
+        Precision::Int16 => {
             let [mut squares, mut tops] = [[0.; LANES]; 2];
-            for values in (0..columns.rows()).map(row) {
+            for i in 0..columns.rows() {
+                let values = padded_row(columns, i);
                 for lane in 0..LANES {
                     squares[lane] += values[lane] * values[lane];
                     tops[lane] = larger(tops[lane], values[lane].abs());
@@ -254,37 +227,30 @@ fn pack_panel(columns: Matrix, precision: Precision, lines: &mut [Line], scales:
             }
             // As in `join_lanes`.
             let [squares, tops] = [squares, tops].map(std::hint::black_box);
-            let steps: [_; LANES] = from_fn(|lane| int16_step(columns.rows(), squares[lane], tops[lane]));
-            scales.copy_from_slice(&steps);
-            let per_step = steps.map(f32::recip);
-            pack_pairs(lines, row, |value, lane| to_int16(value, per_step[lane]));
+            *scales = from_fn(|lane| int16_step(columns.rows(), squares[lane], tops[lane] / LARGEST));
+            let per_step = scales.map(f32::recip);
+            pack_pairs(columns, lines, |value, lane| to_int16(value, per_step[lane]));
         }
-        _ => {
-            let (mut words, mut scratch) = (vec![0; lines.len()], Vec::new());
-            // The instructions want one operand unsigned.
-            let offset = if precision == Precision::Int8 { 0x8080_8080 } else { 0 };
-            columns.t().for_each_row(
-                #[inline(always)]
-                |lane, column| {
-                    scales[lane] = encode(precision, column, &mut words, &mut scratch);
-                    for (line, word) in lines.iter_mut().zip(&words) {
-                        line.0[lane % LANES] = word ^ offset;
-                    }
-                },
-            );
-        }
+        Precision::Int8 => unreachable!("int8 is always rotated"),
     }
+}
+
+/// With zeros past the last row and column.
+#[inline(always)]
+fn padded_row(columns: Matrix, i: usize) -> [f32; LANES] {
+    #[cold]
+    fn gather(columns: Matrix, i: usize) -> [f32; LANES] {
+        from_fn(|lane| if i < columns.rows() && lane < columns.cols() { columns.at(i, lane) } else { 0. })
+    }
+    let whole = if i < columns.rows() { columns.row(i) } else { None };
+    whole.and_then(|row| row.try_into().ok()).unwrap_or_else(|| gather(columns, i))
 }
 
 /// Two rows to a line. `half` rounds the value of a lane.
 #[inline(always)]
-fn pack_pairs<'a>(
-    lines: &mut [Line],
-    row: impl Fn(usize) -> &'a [f32; LANES],
-    half: impl Fn(f32, usize) -> u16,
-) {
+fn pack_pairs(columns: Matrix, lines: &mut [Line], half: impl Fn(f32, usize) -> u16) {
     for (i, line) in lines.iter_mut().enumerate() {
-        let (even, odd) = (row(2 * i), row(2 * i + 1));
+        let (even, odd) = (padded_row(columns, 2 * i), padded_row(columns, 2 * i + 1));
         let mut words = [0; LANES];
         for lane in 0..LANES {
             words[lane] = u32::from(half(even[lane], lane)) | u32::from(half(odd[lane], lane)) << 16;

@@ -12,8 +12,9 @@ use crate::isa::Isa;
 pub enum Precision {
     F32,
     Bf16,
-    /// Several times as accurate as `Bf16`, unless a few values dwarf the rest of their row.
+    /// Each row and column is rotated, and rounded to a step of its own. Several times as accurate as `Bf16`.
     Int16,
+    /// Likewise, and much coarser.
     Int8,
 }
 
@@ -50,13 +51,9 @@ impl Precision {
         }
     }
 
-    /// The 32-bit words that hold `len` values. `Int8` rotates whole blocks, so it pads to one.
+    /// The 32-bit words that hold `len` values.
     pub(crate) fn words(self, len: usize) -> usize {
-        match self {
-            Self::F32 => len,
-            Self::Bf16 | Self::Int16 => len.div_ceil(2),
-            Self::Int8 => len.next_multiple_of(crate::rotation::ROTATION) / 4,
-        }
+        (len * self.bytes()).div_ceil(4)
     }
 }
 
