@@ -108,44 +108,99 @@ struct Scratch {
     mixed: Vec<Line>,
 }
 
-/// Two spans of keys, each starting a panel, that hold all that any of these queries sees.
-fn spans(visible: &[Visible]) -> [Range<usize>; 2] {
-    let shared = visible.iter().map(|keys| keys.shared).max().unwrap_or(0);
-    let own = visible.iter().map(|keys| &keys.own).filter(|own| !own.is_empty());
-    let start = own.clone().map(|own| own.start / LANES * LANES).min().unwrap_or(0);
-    let end = own.map(|own| own.end).max().unwrap_or(0);
-    if start <= shared { [0..shared.max(end), 0..0] } else { [0..shared, start..end] }
+/// Where the keys that some queries see lie in their rows of scores, and of weights.
+struct Layout {
+    /// Two spans of keys that hold all those seen. Each starts a panel.
+    spans: [Range<usize>; 2],
+    /// The panel of a row at which each span starts: they lie side by side.
+    offsets: [usize; 2],
+    panels: usize,
+    /// In lines.
+    score_stride: usize,
+    /// In words.
+    weight_stride: usize,
+}
+
+impl Layout {
+    fn new(visible: &[Visible], precision: Precision) -> Self {
+        let shared = visible.iter().map(|keys| keys.shared).max().unwrap_or(0);
+        let own = visible.iter().map(|keys| &keys.own).filter(|own| !own.is_empty());
+        let start = own.clone().map(|own| own.start / LANES * LANES).min().unwrap_or(0);
+        let end = own.map(|own| own.end).max().unwrap_or(0);
+        let spans = if start <= shared { [0..shared.max(end), 0..0] } else { [0..shared, start..end] };
+        let offsets = [0, spans[0].len().div_ceil(LANES)];
+        let panels = offsets[1] + spans[1].len().div_ceil(LANES);
+        let weight_stride = precision.words(panels * LANES) + LANES;
+        Self { spans, offsets, panels, score_stride: panels | 1, weight_stride }
+    }
+
+    /// With their offsets.
+    fn spans(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        self.spans.iter().cloned().zip(self.offsets).filter(|(span, _)| !span.is_empty())
+    }
+
+    /// Gives no weight to the keys that a query does not see.
+    #[inline(always)]
+    fn hide(&self, scores: &mut [f32], seen: &Visible) {
+        let skipped = self.spans[1].start.saturating_sub(self.offsets[1] * LANES);
+        let own = match seen.own.is_empty() {
+            true => seen.shared..seen.shared,
+            false => seen.own.start - skipped..seen.own.end - skipped,
+        };
+        scores[seen.shared..own.start].fill(f32::NEG_INFINITY);
+        scores[own.end..].fill(f32::NEG_INFINITY);
+    }
 }
 
 impl Scratch {
     /// Leaves the result in `mixed`.
     #[inline(always)]
     fn attend(&mut self, queries: Matrix, keys: &Packed, values: &Packed, visible: &[Visible]) {
-        let (precision, rows, spans) = (keys.precision(), queries.rows(), spans(visible));
-        let scoring = Kernel::new(Isa::best(), precision);
-        let mixing = if spans[0].len() == values.rows() { scoring } else { scoring.unpaired() };
-        // The spans lie side by side in a row of scores.
-        let offsets = [0, spans[0].len().div_ceil(LANES)];
-        let panels = offsets[1] + spans[1].len().div_ceil(LANES);
-        let score_stride = panels | 1;
-        let weight_stride = precision.words(panels * LANES) + LANES;
-        self.queries.resize(rows * keys.depth, 0);
-        self.scores.resize(rows * score_stride, Line([0; LANES]));
-        self.weights.resize(rows * weight_stride, 0);
-        self.mixed.clear();
-        self.mixed.resize(rows * values.panels(), Line([0; LANES]));
+        let (precision, rows) = (keys.precision(), queries.rows());
+        let (layout, kernel) = (Layout::new(visible, precision), Kernel::new(Isa::best(), precision));
+        let (scales, excess) = self.score(kernel, queries, keys, &layout);
 
-        let mut scales = [(queries.cols() as f32).powf(-0.5); BLOCK];
-        let mut excess = [0; BLOCK];
+        let mut totals = [0.; BLOCK];
+        self.weights.resize(rows * layout.weight_stride, 0);
+        for (row, seen) in visible.iter().enumerate() {
+            let scores = cast_slice_mut(&mut self.scores[row * layout.score_stride..][..layout.panels]);
+            if precision.is_integer() {
+                for (span, offset) in layout.spans() {
+                    let (of_keys, steps) = (&keys.excess(kernel)[span.clone()], &keys.scales[span]);
+                    to_floats(&mut scores[offset * LANES..], excess[row], of_keys, steps);
+                }
+            }
+            layout.hide(scores, seen);
+            let weights = &mut self.weights[row * layout.weight_stride..][..precision.words(scores.len())];
+            totals[row] = exponentiate(precision, scores, scales[row], weights);
+        }
+
+        let sees_all = layout.spans[0].len() == values.rows();
+        self.mix(if sees_all { kernel } else { kernel.unpaired() }, values, &layout, &totals[..rows]);
+    }
+
+    /// Multiplies the queries by the keys, and returns each row's scale and excess.
+    #[inline(always)]
+    fn score(
+        &mut self,
+        kernel: Kernel,
+        queries: Matrix,
+        keys: &Packed,
+        layout: &Layout,
+    ) -> ([f32; BLOCK], [i32; BLOCK]) {
+        let rows = queries.rows();
+        let (mut scales, mut excess) = ([(queries.cols() as f32).powf(-0.5); BLOCK], [0; BLOCK]);
+        self.queries.resize(rows * keys.depth, 0);
         queries.for_each_row(
             #[inline(always)]
             |row, query| {
                 let words = &mut self.queries[row * keys.depth..][..keys.depth];
-                scales[row] *= encode(precision, query, words, &mut self.rotated);
-                excess[row] = scoring.row_excess(words);
+                scales[row] *= encode(kernel.precision, query, words, &mut self.rotated);
+                excess[row] = kernel.row_excess(words);
             },
         );
-        for (span, offset) in spans.iter().zip(offsets) {
+        self.scores.resize(rows * layout.score_stride, Line([0; LANES]));
+        for (span, offset) in layout.spans() {
             let (first, count) = (span.start / LANES, span.len().div_ceil(LANES));
             for panel in (0..count).step_by(PANELS) {
                 for row in (0..rows).step_by(ROWS) {
@@ -154,50 +209,32 @@ impl Scratch {
                         a_stride: keys.depth,
                         b: &keys.lines[(first + panel) * keys.depth..],
                         b_stride: keys.depth,
-                        c: &mut self.scores[row * score_stride + offset + panel..],
-                        c_stride: score_stride,
+                        c: &mut self.scores[row * layout.score_stride + offset + panel..],
+                        c_stride: layout.score_stride,
                         rows: ROWS.min(rows - row),
                         panels: PANELS.min(count - panel),
                         depth: keys.depth,
                         accumulate: false,
                     };
-                    tile.multiply(scoring, &[]);
+                    tile.multiply(kernel, &[]);
                 }
             }
         }
+        (scales, excess)
+    }
 
-        let mut totals = [0.; BLOCK];
-        for (row, seen) in visible.iter().enumerate() {
-            let scores: &mut [f32] = cast_slice_mut(&mut self.scores[row * score_stride..][..panels]);
-            if precision.is_integer() {
-                for (span, offset) in spans.iter().zip(offsets) {
-                    let sums = &mut scores[offset * LANES..][..span.len()];
-                    to_floats(
-                        sums,
-                        excess[row],
-                        &keys.excess(scoring)[span.clone()],
-                        &keys.scales[span.clone()],
-                    );
-                }
-            }
-            let skipped = spans[1].start.saturating_sub(offsets[1] * LANES);
-            let own = match seen.own.is_empty() {
-                true => seen.shared..seen.shared,
-                false => seen.own.start - skipped..seen.own.end - skipped,
-            };
-            scores[seen.shared..own.start].fill(f32::NEG_INFINITY);
-            scores[own.end..].fill(f32::NEG_INFINITY);
-            let weights = &mut self.weights[row * weight_stride..][..precision.words(scores.len())];
-            totals[row] = exponentiate(precision, scores, scales[row], weights);
-            excess[row] = mixing.row_excess(&weights[..precision.words(spans[0].len())]);
-        }
-
-        for (span, offset) in spans.iter().zip(offsets).filter(|(span, _)| !span.is_empty()) {
+    /// Multiplies the weights by the values, and divides each row by its total.
+    #[inline(always)]
+    fn mix(&mut self, kernel: Kernel, values: &Packed, layout: &Layout, totals: &[f32]) {
+        let (precision, rows) = (kernel.precision, totals.len());
+        self.mixed.clear();
+        self.mixed.resize(rows * values.panels(), Line([0; LANES]));
+        for (span, offset) in layout.spans() {
             for panel in (0..values.panels()).step_by(PANELS) {
                 for row in (0..rows).step_by(ROWS) {
                     let tile = Tile {
-                        a: &self.weights[row * weight_stride + precision.words(offset * LANES)..],
-                        a_stride: weight_stride,
+                        a: &self.weights[row * layout.weight_stride + precision.words(offset * LANES)..],
+                        a_stride: layout.weight_stride,
                         b: &values.lines[panel * values.depth + precision.words(span.start)..],
                         b_stride: values.depth,
                         c: &mut self.mixed[row * values.panels() + panel..],
@@ -207,17 +244,19 @@ impl Scratch {
                         depth: precision.words(span.len()),
                         accumulate: true,
                     };
-                    tile.multiply(mixing, &[]);
+                    tile.multiply(kernel, &[]);
                 }
             }
         }
-        for (row, mixed) in self.mixed.chunks_mut(values.panels()).enumerate() {
+        let weights = self.weights.chunks(layout.weight_stride);
+        for ((mixed, weights), total) in self.mixed.chunks_mut(values.panels()).zip(weights).zip(totals) {
             let mixed = cast_slice_mut(mixed);
             if precision.is_integer() {
-                to_floats(mixed, excess[row], values.excess(mixing), &values.scales);
+                let excess = kernel.row_excess(&weights[..precision.words(layout.spans[0].len())]);
+                to_floats(mixed, excess, values.excess(kernel), &values.scales);
             }
             for value in mixed {
-                *value /= totals[row];
+                *value /= total;
             }
         }
     }

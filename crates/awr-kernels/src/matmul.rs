@@ -160,8 +160,9 @@ mod tests {
         for (m, k, n) in [(1, 9, 1), (3, 10, 17), (5, 21, 40), (7, 2 * DEPTH + 1, 70), (4, 6 * DEPTH + 7, 64)]
         {
             let (mut a, mut b) = (noise(m * k, 1), noise(k * n, 2));
-            // Winograd's product adds these two, which are as large as their operands allow.
-            (a[0], b[2 * n]) = (1e3, 1e3);
+            // Once rotated, these are as large as their operands allow, and Winograd's product adds them.
+            a[..k.min(64)].fill(1e3);
+            (0..k.min(64)).for_each(|i| b[i * n] = if i & 2 == 0 { 1e3 } else { -1e3 });
             let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
             for b in [Precision::Int16, Precision::Int8].map(|precision| Packed::new(b, precision)) {
                 let product = |isa| matmul_on(isa, a, &b, Epilogue::default());
@@ -169,6 +170,22 @@ mod tests {
                     assert!(product(isa) == product(Isa::Portable), "{m}x{k}x{n} {isa:?} {}", b.precision());
                 }
             }
+        }
+    }
+
+    #[test]
+    fn int16_is_closer_than_bf16_whatever_the_outliers() {
+        let (m, k, n) = (8, 2048, 32);
+        for (outlier, columns) in [(1., 0), (30., 20), (1e3, 1), (1e5, 3)] {
+            let (mut a, b) = (noise(m * k, 1), noise(k * n, 2));
+            for row in a.chunks_mut(k) {
+                row.iter_mut().step_by(37).take(columns).for_each(|value| *value *= outlier);
+            }
+            let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
+            let [int16, bf16] = [Precision::Int16, Precision::Bf16].map(|precision| {
+                relative_error(&matmul(a, &Packed::new(b, precision), Epilogue::default()), &plain(a, b))
+            });
+            assert!(int16 < bf16 / 4., "{columns} of {outlier}: {int16} against {bf16}");
         }
     }
 

@@ -3,13 +3,14 @@
 //! Every precision is handled as 32-bit words along the summed dimension. The left operand is rows of words;
 //! the right one is panels of 16 columns.
 
-use std::{array::from_fn, mem::MaybeUninit, ops::Range, sync::OnceLock};
+use std::{array::from_fn, mem::MaybeUninit, ops::Range};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
 use crate::{
     Matrix, Precision,
+    isa::Isa,
     kernel::Kernel,
     rounding::{LARGEST, encode, int16_step, to_bf16, to_int16},
     rows::larger,
@@ -107,8 +108,8 @@ pub struct Packed {
     pub(crate) lines: Vec<Line>,
     /// One for each column of each panel.
     pub(crate) scales: Vec<f32>,
-    /// For the plain product and for Winograd's, each worked out on first use.
-    excess: [OnceLock<Vec<i32>>; 2],
+    /// Likewise: zeros for the plain product, and then for Winograd's.
+    excess: [Vec<i32>; 2],
     /// Words per column.
     pub(crate) depth: usize,
     /// Panels come in pairs, a gate's and then its value's.
@@ -139,24 +140,27 @@ impl Packed {
         let (k, n) = (parts[0].rows(), parts[0].cols());
         assert!(k > 0, "a product needs something to sum over");
         let (depth, panels) = (precision.words(k), n.div_ceil(LANES) * parts.len());
-        let mut scales = vec![1.; panels * LANES];
+        let (mut scales, mut excess) = (vec![1.; panels * LANES], vec![0; panels * LANES]);
         let lines = filled(
             depth,
-            scales.as_chunks_mut().0,
+            &mut Vec::from_iter(scales.as_chunks_mut().0.iter_mut().zip(excess.as_chunks_mut().0)),
             JOB.div_ceil(LANES * k),
             #[inline(always)]
-            |panel, scales, lines| {
+            |panel, (scales, excess), lines| {
                 let first = panel / parts.len() * LANES;
                 let columns = parts[panel % parts.len()].narrow_cols(first..n.min(first + LANES));
-                // A rotation needs whole columns; otherwise, values are read in the order in which they lie.
-                if if precision.is_integer() { rotated } else { columns.row(0).is_none() } {
+                // A rotation needs whole columns. Floats are read in the order in which they lie.
+                let by_column = if precision.is_integer() { rotated } else { columns.row(0).is_none() };
+                if by_column {
                     pack_by_column(columns, precision, lines, scales)
                 } else {
                     pack_by_row(columns, precision, lines, scales)
                 }
+                **excess = Kernel::new(Isa::best(), precision).column_excess(lines);
             },
         );
-        Self { lines, scales, excess: Default::default(), depth, gated: parts.len() == 2, k, n, precision }
+        let excess = [vec![0; excess.len()], excess];
+        Self { lines, scales, excess, depth, gated: parts.len() == 2, k, n, precision }
     }
 
     pub fn rows(&self) -> usize {
@@ -171,11 +175,8 @@ impl Packed {
         self.precision
     }
 
-    /// Of every column of every panel.
     pub(crate) fn excess(&self, kernel: Kernel) -> &[i32] {
-        self.excess[usize::from(kernel.is_paired())].get_or_init(|| {
-            self.lines.chunks(self.depth).flat_map(|lines| kernel.column_excess(lines)).collect()
-        })
+        &self.excess[usize::from(kernel.is_paired())]
     }
 
     /// These panels in `parts` parts, one a call. Each tile fetches a part of the next job's, so that they arrive
