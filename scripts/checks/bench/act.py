@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+import torch
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from sim.runs import serving
 
@@ -29,7 +30,8 @@ def server_peak_mb(policy: str) -> float:
 
 def run() -> Iterator[Result]:
     peer = full_size([60])
-    robot = peer.robot
+    robot, layers = peer.robot, peer.policy.model.vlm_with_expert
+    layers.forward = torch.compile(layers.forward, dynamic=False)
     frames = {key: (images[0] * 255).byte().permute(1, 2, 0).numpy() for key, images in robot.images.items()}
     observation = {STATE: robot.state[0].numpy(), "prompt": TASKS[0], **frames}
 

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from checks.compiled import compile_decoder, compile_qwen_tower
 from checks.harness import Result
-from checks.peak import fastest_float, weights
+from checks.peak import weights
 from checks.vlm import llama_cpp, random_qwen, stand_in
 from checks.vlm.clips import TASK, Clip, statement
 from checks.vlm.timing import PREFIXES, Peer, race
@@ -25,6 +26,8 @@ def run() -> Iterator[Result]:
 
         def cached(dtype: torch.dtype) -> Peer:
             scorer = random_qwen.Cached(type(model).from_pretrained(folder, dtype=dtype))
+            compile_qwen_tower(scorer.model.model.visual)
+            compile_decoder(scorer.model.model.language_model)
 
             def score(clip: Clip) -> list[list[float]]:
                 frames = np.stack(clip.stretched(256, 256, Image.Resampling.BICUBIC).images)
@@ -41,9 +44,7 @@ def run() -> Iterator[Result]:
         work = patches * weights(model.model.visual.blocks) + tokens * weights(
             model.model.language_model.layers
         )
-        result = race(
-            "annotate-qwen", folder, cached, {fastest_float(): work}, rounds=3, others=["f32", "int8"]
-        )
+        result = race("annotate-qwen", folder, cached, {"int16": work}, rounds=3, others=["f32", "int8"])
     for kind in ("BF16", "Q8_0") if shutil.which("llama-bench") else ():
         result[f"llama_cpp_{kind.lower()}_s"] = llama_cpp.seconds(model.config.text_config, kind, tokens)
     yield result

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import torch
 
+from checks.compiled import compile_tower
 from checks.harness import Result
 from checks.vlm.clips import Clip
-from checks.vlm.smolvlm import LARGE, SmolVlm, compile_tower
+from checks.vlm.smolvlm import LARGE, SmolVlm
 from checks.vlm.timing import Peer, episode, race
 
 

@@ -54,4 +54,5 @@ def run() -> Iterator[Result]:
             build = "cargo build --quiet --release --example read_dataset"
             subprocess.run([*build.split(), "--features", "awr-data/av1-asm"], cwd=ROOT, check=True)
             yield measure("decode-av1-asm", Path(folder, "av1"))
+            yield measure("decode-av1-asm-every-15th", Path(folder, "av1"), 15)
             subprocess.run(build.split(), cwd=ROOT, check=True)

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import torch
 
+from checks.compiled import compile_tower
 from checks.harness import Result, bench, execute
 from checks.peak import fastest_float, has_bf16, share, weights
 from checks.policies import Robot
 from checks.smolvla import SmolVla
-from checks.vlm.smolvlm import compile_tower
 
 BATCH_SIZE = 8
 STEPS = 4

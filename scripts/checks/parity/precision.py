@@ -1,7 +1,7 @@
 """How far the faster precisions move scores and actions from f32's. The default, `mixed`, has bounds.
 
-Scores are SmolVLM2-500M's, in nats on average. Actions are those of a tiny SmolVLA, trained here, on an
-episode that it has not seen, as the largest share of a joint's range.
+Scores are SmolVLM2-500M's, in nats on average. Actions are those of a tiny SmolVLA, trained here, on every
+frame of an episode that it has not seen, as the largest share of a joint's range.
 
 AWR_CLIPS may name videos to score, apart by colons, and AWR_DATASET a dataset; the default is the demo.
 """
@@ -20,8 +20,7 @@ from checks.harness import DEMO, Result, execute, parity
 from checks.vlm.clips import TASK, VIDEO
 from checks.vlm.smolvlm import LARGE
 
-FASTER = ["mixed", "bf16", "int8"]
-FRAMES = 20
+FASTER = ["mixed", "int16", "bf16", "int8"]
 
 
 def scores(precision: str) -> np.ndarray:
@@ -53,7 +52,7 @@ def actions(folder: Path) -> dict[str, np.ndarray]:
             asked = [
                 {key: np.array(video[i]) for key, video in videos.items()}
                 | {"observation.state": rows[i]["observation.state"], "prompt": rows[i]["task"]}
-                for i in unseen[:: max(1, len(unseen) // FRAMES)]
+                for i in unseen
             ]
             # Every connection draws the same noise.
             return np.array([client.infer(one)["actions"] for one in asked])[..., moving] / ranges[moving]
@@ -78,4 +77,12 @@ def run() -> Iterator[Result]:
         chunks = actions(Path(folder))
     for precision in FASTER:
         moved = np.abs(chunks[precision] - chunks["f32"])
-        yield judged("actions", precision, moved.max(), 0.01, mean=moved.mean(), values=moved.size)
+        yield judged(
+            "actions",
+            precision,
+            moved.max(),
+            0.01,
+            mean=moved.mean(),
+            over=int((moved > 0.01).sum()),
+            values=moved.size,
+        )

@@ -1,10 +1,7 @@
 """SmolVLM2 in transformers."""
 
-from typing import Any
-
 import numpy as np
 import torch
-import torch._inductor.config
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 
 from checks.peak import weights
@@ -13,22 +10,6 @@ from checks.vlm.clips import TASK, Clip, statement
 SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 LARGE = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 ENDING = "\n\n" + statement(TASK)
-
-
-def compile_tower(tower: Any) -> None:
-    """The frozen tower at its fastest on a CPU: compiled, with packed weights, a frame at a time."""
-    torch._inductor.config.freezing = True
-    compiled = torch.compile(tower.encoder.forward, dynamic=False)
-
-    @torch.no_grad()
-    def forward(inputs_embeds: torch.Tensor, attention_mask: Any = None) -> Any:
-        # Whole frames need no mask.
-        outputs = [
-            compiled(frame.clone(memory_format=torch.contiguous_format)) for frame in inputs_embeds.split(1)
-        ]
-        return type(outputs[0])(torch.cat([output.last_hidden_state for output in outputs]))
-
-    tower.encoder.forward = forward
 
 
 class SmolVlm:

@@ -44,7 +44,8 @@ def race(
     # PyTorch emulates bf16 on other CPUs, more slowly than it runs f32.
     clip, dtype = episode(), torch.bfloat16 if has_bf16() else torch.float32
     peer = make(dtype)
-    peer(clip.prefix(2))
+    # Compiling comes first. A single round is of a peer so slow that two frames must do.
+    peer(clip if rounds > 1 else clip.prefix(2))
     our_runs, peer_runs = zip(
         *[(ours(model, "default", clip), timed(peer, clip)) for _ in range(rounds)], strict=True
     )
