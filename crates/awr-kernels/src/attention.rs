@@ -68,7 +68,11 @@ pub fn attention(
     assert!(q.rows() == visible.len() && q.cols() == heads.query * heads.dim);
     assert!(k.rows() == v.rows() && k.cols() == heads.key_value * heads.dim && v.cols() == k.cols());
     assert!(visible.iter().all(|keys| keys.shared <= keys.own.start && keys.own.end <= k.rows()));
-    let precision = if precision == Precision::Int8 { Precision::fastest_accurate() } else { precision };
+    let precision = match precision {
+        Precision::Int8 => Precision::fastest_accurate(),
+        Precision::Balanced => Precision::F32,
+        _ => precision,
+    };
     let columns = |head: usize| head * heads.dim..(head + 1) * heads.dim;
     let group = heads.query / heads.key_value;
 
@@ -215,8 +219,9 @@ impl Scratch {
                         panels: PANELS.min(count - panel),
                         depth: keys.depth,
                         accumulate: false,
+                        ahead: &[],
                     };
-                    tile.multiply(kernel, &[]);
+                    tile.multiply(kernel);
                 }
             }
         }
@@ -243,8 +248,9 @@ impl Scratch {
                         panels: PANELS.min(values.panels() - panel),
                         depth: precision.words(span.len()),
                         accumulate: true,
+                        ahead: &[],
                     };
-                    tile.multiply(kernel, &[]);
+                    tile.multiply(kernel);
                 }
             }
         }

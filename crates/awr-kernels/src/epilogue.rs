@@ -49,7 +49,7 @@ pub(crate) struct Output<'a> {
 }
 
 impl Output<'_> {
-    /// `excess` is what the integer sums of these panels' columns have too much.
+    /// `excess` is what the sums of these panels' columns have too much.
     pub fn strip(&self, panels: Range<usize>, excess: &[i32]) -> Strip<'_> {
         let parts = if self.b.gated { 2 } else { 1 };
         let first = panels.start * LANES / parts;
@@ -131,6 +131,12 @@ impl Strip<'_> {
                 *values = from_fn(|i| {
                     let sum = (values[i].to_bits() as i32).wrapping_sub(excess).wrapping_sub(self.excess[i]);
                     (sum as f32 * scale).mul_add(self.scales[i], self.bias[i])
+                });
+            } else if self.output.b.precision().is_scaled() {
+                let float = |bits: i32| f32::from_bits(bits as u32);
+                *values = from_fn(|i| {
+                    let sum = values[i] - float(excess) - float(self.excess[i]);
+                    (sum * scale).mul_add(self.scales[i], self.bias[i])
                 });
             } else if self.output.epilogue.bias.is_some() {
                 *values = from_fn(|i| values[i] + self.bias[i]);

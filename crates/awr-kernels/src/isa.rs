@@ -64,6 +64,7 @@ impl Isa {
     pub fn favours(self, precision: Precision) -> bool {
         match precision {
             Precision::F32 => true,
+            Precision::Balanced => self.adds_beside_multiplying(),
             #[cfg(target_arch = "x86_64")]
             Precision::Bf16 => self >= Self::Avx512Bf16,
             #[cfg(target_arch = "x86_64")]
@@ -91,6 +92,16 @@ pub(crate) fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0)
+    }
+}
+
+/// The same, as far as the second-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_for_later<T>(_address: *const T) {
+    // SAFETY: as above.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T1)
     }
 }
 

@@ -20,7 +20,12 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub fn new(isa: Isa, precision: Precision) -> Self {
-        Self { isa, precision, paired: precision == Precision::Int16 && isa.adds_beside_multiplying() }
+        Self {
+            isa,
+            precision,
+            paired: matches!(precision, Precision::Int16 | Precision::Balanced)
+                && isa.adds_beside_multiplying(),
+        }
     }
 
     /// For a product over a part of each column, whose excess is not known.
@@ -38,7 +43,7 @@ impl Kernel {
         if self.paired { 1536 } else { 768 }
     }
 
-    /// By how much the integer sums of this row of the left operand come out too large.
+    /// By how much the sums of this row of the left operand come out too large. A float is given as bits.
     #[inline(always)]
     pub fn row_excess(self, words: &[u32]) -> i32 {
         match self.precision {
@@ -50,7 +55,7 @@ impl Kernel {
             }
             // SAFETY: an `Isa` that pairs has AVX-512.
             #[cfg(target_arch = "x86_64")]
-            _ if self.paired => unsafe { winograd::row_excess(words) },
+            _ if self.paired => unsafe { winograd::row_excess(self.precision, words) },
             _ => 0,
         }
     }
@@ -60,7 +65,7 @@ impl Kernel {
         // SAFETY: as above.
         #[cfg(target_arch = "x86_64")]
         if self.paired {
-            return unsafe { winograd::column_excess(_lines) };
+            return unsafe { winograd::column_excess(self.precision, _lines) };
         }
         [0; LANES]
     }

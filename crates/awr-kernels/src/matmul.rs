@@ -72,12 +72,13 @@ fn job(kernel: Kernel, a: &Rows, output: &Output, rows: Range<usize>, panels: Ra
                     panels: panels.len(),
                     depth: step.min(b.depth - word),
                     accumulate: word > 0,
+                    ahead: ahead(),
                 };
                 let is_last = word + step >= b.depth;
                 if is_last {
                     strip.prefetch(tile_rows.clone());
                 }
-                tile.multiply(kernel, ahead());
+                tile.multiply(kernel);
                 if is_last {
                     // SAFETY: these rows of this strip belong to this job alone.
                     unsafe { strip.finish(sums, row, &a.scales[tile_rows.clone()], &a.excess[tile_rows]) };
@@ -94,8 +95,13 @@ mod tests {
 
     /// Words that no kernel sums in one go.
     const DEPTH: usize = 1600;
-    const TOLERANCES: [(Precision, f32); 4] =
-        [(Precision::F32, 2e-6), (Precision::Int16, 8e-4), (Precision::Bf16, 5e-3), (Precision::Int8, 2e-2)];
+    const TOLERANCES: [(Precision, f32); 5] = [
+        (Precision::F32, 2e-6),
+        (Precision::Balanced, 4e-6),
+        (Precision::Int16, 8e-4),
+        (Precision::Bf16, 5e-3),
+        (Precision::Int8, 2e-2),
+    ];
 
     fn plain(a: Matrix, b: Matrix) -> Vec<f32> {
         let entry = |i, j| (0..a.cols()).map(|k| f64::from(a.at(i, k)) * f64::from(b.at(k, j))).sum::<f64>();

@@ -125,7 +125,7 @@ impl Packed {
         Self::interleave(&[b], precision, true)
     }
 
-    /// For attention's values, of which a product may take only some rows. It cannot be `Int8`.
+    /// For attention's values, of which a product may take only some rows. It cannot be `Int8` or `Balanced`.
     pub(crate) fn unrotated(b: Matrix, precision: Precision) -> Self {
         Self::interleave(&[b], precision, false)
     }
@@ -150,7 +150,7 @@ impl Packed {
                 let first = panel / parts.len() * LANES;
                 let columns = parts[panel % parts.len()].narrow_cols(first..n.min(first + LANES));
                 // A rotation needs whole columns. Floats are read in the order in which they lie.
-                let by_column = if precision.is_integer() { rotated } else { columns.row(0).is_none() };
+                let by_column = if precision.is_scaled() { rotated } else { columns.row(0).is_none() };
                 if by_column {
                     pack_by_column(columns, precision, lines, scales)
                 } else {
@@ -232,7 +232,7 @@ fn pack_by_row(columns: Matrix, precision: Precision, lines: &mut [Line], scales
             let per_step = scales.map(f32::recip);
             pack_pairs(columns, lines, |value, lane| to_int16(value, per_step[lane]));
         }
-        Precision::Int8 => unreachable!("int8 is always rotated"),
+        Precision::Balanced | Precision::Int8 => unreachable!("{precision} is always rotated"),
     }
 }
 

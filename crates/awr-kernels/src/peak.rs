@@ -33,8 +33,9 @@ pub fn peak(precision: Precision) -> f64 {
                     panels: PANELS,
                     depth: DEPTH,
                     accumulate: false,
+                    ahead: &[],
                 };
-                tile.multiply(Kernel::new(Isa::best(), precision), &[]);
+                tile.multiply(Kernel::new(Isa::best(), precision));
             }
         });
         start.elapsed().as_secs_f64()

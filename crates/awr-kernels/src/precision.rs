@@ -11,6 +11,9 @@ use crate::isa::Isa;
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     F32,
+    /// `f32`, with each row and column rotated and scaled to one size, which lets Winograd's product keep
+    /// nearly all of its accuracy.
+    Balanced,
     Bf16,
     /// Each row and column is rotated, and rounded to a step of its own. Several times as accurate as `Bf16`.
     Int16,
@@ -19,6 +22,11 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// `Balanced` where this CPU multiplies it faster than `F32`.
+    pub fn fastest_exact() -> Self {
+        Self::Balanced.or(Self::F32)
+    }
+
     /// `Bf16` where this CPU multiplies it faster than `F32`.
     pub fn fastest_float() -> Self {
         Self::Bf16.or(Self::F32)
@@ -43,9 +51,14 @@ impl Precision {
         matches!(self, Self::Int16 | Self::Int8)
     }
 
+    /// Whether rows and columns are rotated, and have scales.
+    pub(crate) fn is_scaled(self) -> bool {
+        self.is_integer() || self == Self::Balanced
+    }
+
     pub fn bytes(self) -> usize {
         match self {
-            Self::F32 => 4,
+            Self::F32 | Self::Balanced => 4,
             Self::Bf16 | Self::Int16 => 2,
             Self::Int8 => 1,
         }
@@ -61,6 +74,7 @@ impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::F32 => "f32",
+            Self::Balanced => "balanced f32",
             Self::Bf16 => "bf16",
             Self::Int16 => "int16",
             Self::Int8 => "int8",

@@ -53,12 +53,18 @@ pub(crate) fn round<T: bytemuck::Pod>(values: &[f32], words: &mut [u32], round: 
 /// Writes a row or column as `words`, and returns what they must be multiplied by.
 #[inline(always)]
 pub(crate) fn encode(precision: Precision, values: &[f32], words: &mut [u32], rotated: &mut Vec<f32>) -> f32 {
-    if precision.is_integer() {
+    if precision.is_scaled() {
         rotated.resize(values.len(), 0.);
         rotate(Isa::best(), values, rotated);
     }
     match precision {
         Precision::F32 => words.copy_from_slice(cast_slice(values)),
+        Precision::Balanced => {
+            let scale = largest(rotated) + f32::MIN_POSITIVE;
+            let per_scale = 1. / scale;
+            round(rotated, words, |value| value * per_scale);
+            return scale / GAIN;
+        }
         Precision::Bf16 => round(values, words, to_bf16),
         Precision::Int16 => {
             let squares = fold(rotated, 0., |value| value * value, |a, b| a + b);

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use crate::{
     Precision,
-    isa::{Isa, prefetch},
+    isa::{Isa, prefetch_for_later},
     kernel::Kernel,
     pack::{LANES, Line},
 };
@@ -43,12 +43,14 @@ pub(crate) struct Tile<'a> {
     pub panels: usize,
     pub depth: usize,
     pub accumulate: bool,
+    /// Fetched from memory meanwhile.
+    pub ahead: &'a [Line],
 }
 
 impl Tile<'_> {
-    /// Integer sums come out too large by the kernel's excesses. `ahead` is fetched from memory meanwhile.
+    /// The sums come out too large by the kernel's excesses.
     #[inline(always)]
-    pub fn multiply(mut self, kernel: Kernel, ahead: &[Line]) {
+    pub fn multiply(mut self, kernel: Kernel) {
         assert!((1..=ROWS).contains(&self.rows) && (1..=PANELS).contains(&self.panels));
         assert!(self.a.len() >= (self.rows - 1) * self.a_stride + self.depth);
         assert!(self.b.len() >= (self.panels - 1) * self.b_stride + self.depth);
@@ -57,9 +59,8 @@ impl Tile<'_> {
         unsafe {
             #[cfg(target_arch = "x86_64")]
             if kernel.is_paired() {
-                return winograd::multiply(&mut self, ahead);
+                return winograd::multiply(&mut self, kernel.precision);
             }
-            ahead.iter().for_each(|line| prefetch(line));
             match kernel.isa {
                 #[cfg(target_arch = "x86_64")]
                 isa if isa >= Isa::Avx2 => x86::multiply(&mut self, isa, kernel.precision),
@@ -70,11 +71,26 @@ impl Tile<'_> {
         }
     }
 
+    /// Each call asks for a bit more of `ahead`. Asked for all at once, it would fill the queue to memory and
+    /// stop the sums.
+    #[inline(always)]
+    fn fetcher(&self, calls: usize) -> impl FnMut() + use<> {
+        // An address that is not mapped would cost a walk of the page tables.
+        let (mut next, step) = match self.ahead {
+            [] => (self.b.as_ptr(), 0),
+            ahead => (ahead.as_ptr(), size_of_val(ahead) / calls.max(1)),
+        };
+        move || {
+            prefetch_for_later(next);
+            next = next.wrapping_byte_add(step);
+        }
+    }
+
     #[inline(never)]
     unsafe fn portable(&mut self, precision: Precision) {
         unsafe {
             match precision {
-                Precision::F32 => self.panel_by_panel::<Portable<F32>>(),
+                Precision::F32 | Precision::Balanced => self.panel_by_panel::<Portable<F32>>(),
                 Precision::Bf16 => self.panel_by_panel::<Portable<BF16>>(),
                 Precision::Int16 => self.panel_by_panel::<Portable<INT16>>(),
                 Precision::Int8 => self.panel_by_panel::<Portable<INT8>>(),
@@ -120,7 +136,9 @@ impl Tile<'_> {
                     }
                 }
             }
+            let mut fetch = self.fetcher(self.depth);
             for word in 0..self.depth {
+                fetch();
                 let mut columns = [zero; P];
                 for panel in 0..P {
                     columns[panel] = V::load(*b.add(panel * self.b_stride + word));

@@ -21,9 +21,12 @@ pub enum Role {
     SmolVlmScoringTower,
     /// A SigLIP tower's first and last layers cost little, and their rounding reaches every token.
     TowerEnds,
-    /// Its image features and its acting. Eight bits, or `bf16`, move its actions too far.
-    SmolVla,
-    /// The same of the other policies, and calibration's features.
+    /// Those that it trains on.
+    SmolVlaFeatures,
+    /// From frames to actions. A sampler that is choosing between two motions magnifies even the rounding of
+    /// `int16` to a tenth of a joint's range.
+    SmolVlaActing,
+    /// The features and acting of the other policies, and calibration's features.
     Other,
     Training,
 }
@@ -34,7 +37,8 @@ impl Arithmetic {
             // Gradients span too wide a range for integers.
             (Self::Uniform(Precision::Int16 | Precision::Int8), Role::Training) => Precision::fastest_float(),
             (Self::Uniform(precision), _) => precision,
-            (Self::Mixed, Role::Scoring | Role::SmolVla) => Precision::fastest_accurate(),
+            (Self::Mixed, Role::Scoring | Role::SmolVlaFeatures) => Precision::fastest_accurate(),
+            (Self::Mixed, Role::SmolVlaActing) => Precision::fastest_exact(),
             (Self::Mixed, Role::SmolVlmScoringTower) => Precision::fastest(),
             (Self::Mixed, Role::TowerEnds) => Precision::F32,
             (Self::Mixed, Role::Other | Role::Training) => Precision::fastest_float(),

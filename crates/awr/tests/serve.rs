@@ -6,9 +6,10 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::TcpStream,
     process::{Child, Stdio},
+    rc::Rc,
 };
 
-use common::{Desk, copy, in_repository};
+use common::{Desk, TINY_SMOLVLA, copy, in_repository};
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tungstenite::{Message, WebSocket, client::IntoClientRequest};
@@ -16,7 +17,7 @@ use tungstenite::{Message, WebSocket, client::IntoClientRequest};
 struct Server {
     child: Child,
     url: String,
-    _desk: Desk,
+    _desk: Rc<Desk>,
 }
 
 impl Server {
@@ -27,7 +28,11 @@ impl Server {
     }
 
     fn on(desk: Desk) -> Self {
-        let mut command = desk.command("serve runs/demo/policies/bc --port 0");
+        Self::with(desk.into(), "")
+    }
+
+    fn with(desk: Rc<Desk>, options: &str) -> Self {
+        let mut command = desk.command(&format!("serve runs/demo/policies/bc --port 0{options}"));
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { child, url, _desk: desk }
@@ -131,4 +136,37 @@ fn bad_messages_are_named_and_survived() {
     assert!(tungstenite::client(from_a_page, server.stream()).is_err());
 
     assert!(ask(&mut server.connect().0, observation([1.; 6])).is_ok());
+}
+
+#[test]
+fn smolvla_acts_by_default_as_it_does_in_f32() {
+    let desk = Rc::new(Desk::new());
+    desk.configure(TINY_SMOLVLA);
+    desk.run("train demo --config quick.toml --policy smolvla --arms bc --steps 1");
+
+    // Msgpack by hand, since JSON has no bytes: a map of three, whose last value is an 8 x 8 image.
+    let text = |value: Value| rmp_serde::to_vec(&value).unwrap();
+    let bytes = |bytes: &[u8]| [&[0xc4, bytes.len() as u8], bytes].concat();
+    let message = [
+        vec![0x83],
+        text(json!("observation.state")),
+        text(json!([1., 2., 3., 4., 5., 6.])),
+        text(json!("prompt")),
+        text(json!("Put the cube down")),
+        text(json!("observation.images.front")),
+        vec![0x84],
+        [bytes(b"__ndarray__"), text(json!(true)), bytes(b"dtype"), text(json!("|u1"))].concat(),
+        [bytes(b"shape"), text(json!([8, 8, 3])), bytes(b"data"), bytes(&Vec::from_iter(0..192))].concat(),
+    ];
+    let [exact, default, int16] = [" --precision f32", "", " --precision int16"].map(|options| {
+        let server = Server::with(desk.clone(), options);
+        let reply = ask(&mut server.connect().0, message.concat()).unwrap();
+        let data = reply.windows(4).position(|key| key == b"data").unwrap() + 6;
+        Vec::from_iter(
+            reply[data..][..4 * 6 * 4].as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)),
+        )
+    });
+    let moved = |actions: Vec<f32>| actions.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f32>();
+    let [default, int16] = [default, int16].map(moved);
+    assert!(default < int16 / 10., "{default} against {int16}");
 }

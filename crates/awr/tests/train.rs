@@ -8,7 +8,7 @@ use std::{
 };
 
 use awr_data::table::Table;
-use common::Desk;
+use common::{Desk, TINY_SMOLVLA};
 use rand::{Rng, SeedableRng};
 
 const TRAIN: &str = "train demo --config quick.toml";
@@ -20,11 +20,7 @@ fn weights(desk: &Desk, folder: &str, arm: &str) -> Vec<u8> {
 #[test]
 fn a_tiny_smolvla_trains_every_default_arm() {
     let desk = Desk::new();
-    desk.configure(
-        "held_out_episodes = 1\n[smolvla]\nvlm_model_name = 'HuggingFaceTB/SmolVLM2-256M-Video-Instruct'\n\
-         num_vlm_layers = 2\nexpert_width_multiplier = 0.25\nresize_imgs_with_padding = [64, 64]\n\
-         chunk_size = 4\nn_action_steps = 4",
-    );
+    desk.configure(&format!("held_out_episodes = 1\n{TINY_SMOLVLA}"));
     let output = desk.run("run demo --config quick.toml --policy smolvla --steps 3");
     for stated in ["Effective sample size", "3 steps of 16 samples will take", "of disk"] {
         assert!(output.stderr.contains(stated), "{}", output.stderr);

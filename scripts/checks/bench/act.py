@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,6 +15,13 @@ from checks.bench.train import full_size, work
 from checks.harness import Result, bench
 from checks.peak import share
 from checks.policies import STATE, TASKS
+
+# With the precision of most of their products.
+CASES = [
+    ("act", [], "balanced f32"),
+    ("act-int16", ["--precision", "int16"], "int16"),
+    ("act-f32", ["--precision", "f32"], "f32"),
+]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -38,14 +45,14 @@ def run() -> Iterator[Result]:
     def theirs() -> object:
         return peer.policy.predict_action_chunk(peer.preprocess(robot.observations([0])))
 
-    with ExitStack() as stack:
-        folder = peer.save(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        client = WebsocketClientPolicy(stack.enter_context(serving(folder)))
-        rounds = [(seconds(lambda: client.infer(observation)), seconds(theirs)) for _ in range(8)]
-        ours_s, peer_s = map(median, zip(*rounds[1:], strict=True))
-        peak_mb = server_peak_mb(str(folder))
-        exact = WebsocketClientPolicy(stack.enter_context(serving(folder, "--precision", "f32")))
-        f32_s = min(seconds(lambda: exact.infer(observation)) for _ in range(3))
     tower, prefix, expert = work(peer)
-    reached = share(ours_s, int16=tower + prefix + peer.policy.config.num_steps * expert)
-    yield bench("act", ours_s, peer_s, peak_mb, peak_share=reached, ours_f32_s=round(f32_s, 3))
+    multiply_adds = tower + prefix + peer.policy.config.num_steps * expert
+    with tempfile.TemporaryDirectory() as name:
+        folder = peer.save(Path(name))
+        for case, options, precision in CASES:
+            with serving(folder, *options) as address:
+                ours = partial(WebsocketClientPolicy(address).infer, observation)
+                rounds = [(seconds(ours), seconds(theirs)) for _ in range(12)]
+                peak_mb = server_peak_mb(str(folder))
+            ours_s, peer_s = map(median, zip(*rounds[1:], strict=True))
+            yield bench(case, ours_s, peer_s, peak_mb, peak_share=share(ours_s, **{precision: multiply_adds}))

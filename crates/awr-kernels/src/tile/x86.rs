@@ -25,14 +25,14 @@ pub(super) unsafe fn multiply(tile: &mut Tile, isa: Isa, precision: Precision) {
     }
     unsafe {
         match (isa, precision) {
-            (Isa::Avx2 | Isa::Avx2Vnni, Precision::F32) => avx2::<F32>(tile),
+            (Isa::Avx2 | Isa::Avx2Vnni, Precision::F32 | Precision::Balanced) => avx2::<F32>(tile),
             (Isa::Avx2 | Isa::Avx2Vnni, Precision::Bf16) => avx2::<BF16>(tile),
             (Isa::Avx2, Precision::Int16) => avx2::<INT16>(tile),
             (Isa::Avx2, Precision::Int8) => avx2::<INT8>(tile),
             (Isa::Avx2Vnni, Precision::Int16) => avx2_vnni::<INT16>(tile),
             (Isa::Avx2Vnni, Precision::Int8) => avx2_vnni::<INT8>(tile),
             (Isa::Avx512Bf16 | Isa::Zen, Precision::Bf16) => avx512_bf16(tile),
-            (_, Precision::F32) => avx512::<F32>(tile),
+            (_, Precision::F32 | Precision::Balanced) => avx512::<F32>(tile),
             (_, Precision::Bf16) => avx512::<BF16>(tile),
             (_, Precision::Int16) => avx512::<INT16>(tile),
             (_, Precision::Int8) => avx512::<INT8>(tile),

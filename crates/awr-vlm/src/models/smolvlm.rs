@@ -49,7 +49,7 @@ impl SmolVlmTower {
             Some((file, prefix)) => Weights::open(&[file.into()], compute)?.at(prefix.trim_end_matches('.')),
             None => source.weights(compute)?,
         };
-        Self::new(&weights.in_role(Role::SmolVla), &config, side)
+        Self::new(&weights.in_role(Role::SmolVlaFeatures), &config, side)
     }
 
     fn new(root: &Weights, config: &Config, side: usize) -> Result<Self> {

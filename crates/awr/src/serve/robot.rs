@@ -41,10 +41,13 @@ impl Robot {
             // These are quick enough as they are, and bf16 can move an action by several percent.
             _ => Precision::F32.into(),
         });
-        let role = if matches!(settings, PolicySettings::SmolVla(_)) { Role::SmolVla } else { Role::Other };
+        let acting = match settings {
+            PolicySettings::SmolVla(_) => device.precision(precision, Role::SmolVlaActing).into(),
+            _ => precision,
+        };
         Ok(Self {
-            vision: Vision::for_policy(&settings, Some(&folder), device, precision)?,
-            policy: Policy::load(&folder, vlm.as_deref(), device.policy_compute(precision, role))?,
+            vision: Vision::for_policy(&settings, Some(&folder), device, acting)?,
+            policy: Policy::load(&folder, vlm.as_deref(), device.policy_compute(acting, Role::Other))?,
             language,
             precision,
         })

@@ -12,6 +12,10 @@ use tempfile::TempDir;
 
 pub const VIDEO: &str = "videos/observation.images.front/chunk-000/file-000.mp4";
 
+pub const TINY_SMOLVLA: &str = "[smolvla]\nvlm_model_name = 'HuggingFaceTB/SmolVLM2-256M-Video-Instruct'\n\
+    num_vlm_layers = 2\nexpert_width_multiplier = 0.25\nresize_imgs_with_padding = [64, 64]\n\
+    chunk_size = 4\nn_action_steps = 4";
+
 pub fn in_repository(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
