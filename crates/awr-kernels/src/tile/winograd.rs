@@ -5,9 +5,8 @@
 //!                         what is wanted    a row's   a column's excess
 //! ```
 //! An excess is worked out once for its row or column, and taken off afterwards. In integers the identity is
-//! exact, so the results are those of the plain tile, bit for bit; in floats it is close if `a` and
-//! `b` are of one size. It pays on cores whose adders are not also
-//! their multipliers.
+//! exact, so the results are those of the plain tile, bit for bit; in floats it is close if `a` and `b` are of
+//! one size. It pays on cores whose adders are not also their multipliers.
 #![allow(clippy::needless_range_loop)]
 
 use std::{
