@@ -18,7 +18,7 @@ pub struct Demonstration<'a> {
     pub action: &'a [f32],
     /// `None` if the dataset is not annotated.
     pub curve: Option<&'a Curve>,
-    /// A [`describe`](crate::describe) row for each of [`feature_frames`]; empty if not annotated.
+    /// A [`minmax_pool`](crate::minmax_pool) row for each of [`feature_frames`]; empty if not annotated.
     pub features: &'a [f32],
     /// What the user or the dataset says. It overrides our estimate.
     pub failed: Option<bool>,

@@ -1,13 +1,14 @@
 //! The cheap image features that calibration reads.
 
-use crate::series::{deviation, mean};
+
+use awr_stats::{std_dev, mean};
 
 pub const FEATURE_MODEL: &str = "facebook/dinov2-small";
 /// The side of the square that a frame is stretched to.
 pub const FEATURE_SIZE: usize = 126;
 /// The blocks whose output is read. The middle ones show what touches what better than the last.
 pub const FEATURE_LAYERS: [usize; 2] = [4, 8];
-/// Rises whenever stored features would no longer match [`feature_frames`] or [`describe`].
+/// Rises whenever stored features would no longer match [`feature_frames`] or [`minmax_pool`].
 pub const FEATURE_VERSION: u32 = 1;
 
 const FRAMES_A_SECOND: f64 = 5.0;
@@ -23,12 +24,12 @@ pub fn feature_frames(length: usize, fps: f64) -> Vec<usize> {
 ///
 /// They are each channel's extremes over the patches, in which a small object counts as much as the
 /// table does, wherever it lies.
-pub fn describe(layers: &[&[f32]], width: usize) -> Vec<f32> {
+pub fn minmax_pool(layers: &[&[f32]], width: usize) -> Vec<f32> {
     let mut row = Vec::with_capacity(2 * width * layers.len());
     for tokens in layers {
         let (mut highest, mut lowest) = (vec![f32::MIN; width], vec![f32::MAX; width]);
         for patch in tokens.chunks_exact(width).skip(1) {
-            let (centre, scale) = (mean(patch), deviation(patch).max(1e-6));
+            let (centre, scale) = (mean(patch), std_dev(patch).max(1e-6));
             for ((high, low), value) in highest.iter_mut().zip(&mut lowest).zip(patch) {
                 let value = (value - centre) / scale;
                 (*high, *low) = (high.max(value), low.min(value));
@@ -55,6 +56,6 @@ mod tests {
     fn patches_are_normalised_and_the_class_token_is_ignored() {
         let (class, rising, falling) = ([9.0, -9.0], [1.0, 5.0], [30.0, 10.0]);
         let layers = [[class, rising, rising].concat(), [class, rising, falling].concat()];
-        assert_eq!(describe(&[&layers[0], &layers[1]], 2), [-1.0, 1.0, -1.0, 1.0, 1.0, 1.0, -1.0, -1.0]);
+        assert_eq!(minmax_pool(&[&layers[0], &layers[1]], 2), [-1.0, 1.0, -1.0, 1.0, 1.0, 1.0, -1.0, -1.0]);
     }
 }

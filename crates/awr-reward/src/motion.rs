@@ -1,7 +1,9 @@
 //! Moving time: a clock that stops whenever the arm does.
 
+use awr_stats::{Welford};
+
 use crate::evidence::Demonstration;
-use crate::series::{column_deviations, ramp};
+use crate::series::{ramp};
 
 /// Speed is measured from this many seconds before a step to as many after, which evens out tremor.
 const REACH: f64 = 0.1;
@@ -38,7 +40,7 @@ pub fn last_motion(clock: &[f32]) -> usize {
 
 /// What to divide each joint by.
 pub fn joint_scales(tables: &[&[f32]], width: usize) -> Vec<f32> {
-    let deviations = column_deviations(tables.iter().flat_map(|table| table.chunks(width.max(1))), width);
+    let deviations = Welford::of(width, tables.iter().flat_map(|table| table.chunks(width.max(1)))).std;
     let least = LEAST_SCALE * deviations.iter().copied().fold(1e-9, f32::max);
     deviations.iter().map(|deviation| deviation.max(least)).collect()
 }

@@ -1,26 +1,5 @@
 //! Arithmetic on a series of values, one per frame or per episode.
 
-/// 0 for no values.
-pub fn mean(values: &[f32]) -> f32 {
-    (values.iter().map(|&v| f64::from(v)).sum::<f64>() / values.len().max(1) as f64) as f32
-}
-
-/// The population's standard deviation.
-pub fn deviation(values: &[f32]) -> f32 {
-    let centre = mean(values);
-    mean(&values.iter().map(|v| (v - centre).powi(2)).collect::<Vec<_>>()).sqrt()
-}
-
-/// The value that `share` of the values lie below, interpolated. 0 for no values.
-pub fn quantile(values: &[f32], share: f32) -> f32 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f32::total_cmp);
-    let Some(last) = sorted.len().checked_sub(1) else { return 0.0 };
-    let position = share * last as f32;
-    let below = position as usize;
-    sorted[below] + position.fract() * (sorted[last.min(below + 1)] - sorted[below])
-}
-
 /// The line through the points (`xs`, `ys`) at `x`, level beyond its ends. `xs` never falls.
 pub fn interpolate(xs: &[f32], ys: &[f32], x: f32) -> f32 {
     match xs.partition_point(|&known| known <= x) {
@@ -40,7 +19,7 @@ pub fn per_frame(frames: &[usize], values: &[f32], length: usize) -> Vec<f32> {
 }
 
 /// NumPy's `round(linspace(first, last, count))`, whose halves go to the even side.
-pub fn spread(first: usize, last: usize, count: usize) -> Vec<usize> {
+pub fn linspace_indices(first: usize, last: usize, count: usize) -> Vec<usize> {
     let step = (last - first) as f64 / (count.max(2) - 1) as f64;
     (0..count).map(|i| (i as f64 * step + first as f64).round_ties_even() as usize).collect()
 }
@@ -65,19 +44,4 @@ pub fn weighted_mean(values: &[f32], weights: impl Iterator<Item = f32>) -> f32 
 /// The change from each value to the next, and 0 for the last.
 pub fn steps(values: &[f32]) -> Vec<f32> {
     values.windows(2).map(|pair| pair[1] - pair[0]).chain([0.0]).collect()
-}
-
-/// The standard deviation of each column of some rows.
-pub fn column_deviations<'a>(rows: impl Iterator<Item = &'a [f32]>, width: usize) -> Vec<f32> {
-    // Welford's update: a joint may sit far from zero and barely move.
-    let (mut columns, mut count) = (vec![(0.0_f64, 0.0_f64); width], 0.0_f64);
-    for row in rows {
-        count += 1.0;
-        for ((mean, squares), &value) in columns.iter_mut().zip(row) {
-            let offset = f64::from(value) - *mean;
-            *mean += offset / count;
-            *squares += offset * (f64::from(value) - *mean);
-        }
-    }
-    columns.iter().map(|(_, squares)| (squares / count.max(1.0)).sqrt() as f32).collect()
 }

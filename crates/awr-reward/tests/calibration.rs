@@ -2,7 +2,8 @@
 
 mod toy;
 
-use awr_reward::{Arm, Calibration, calibrate, effective_sample_size, spearman};
+use awr_reward::{Calibration, calibrate};
+use awr_stats::{effective_sample_size, spearman};
 use toy::{GOAL, HOME, RIG, Rig, Take, marked_mean, mean, record, weigh, with_evidence};
 
 const RIGS: [Rig; 3] = [RIG, Rig { fps: 30.0, ..RIG }, Rig { wrist_camera: true, ..RIG }];
@@ -21,7 +22,7 @@ fn weight_of_detour(rig: Rig, detour: fn(&mut Take)) -> f32 {
         }
         take.place();
     });
-    marked_mean(&takes, &weigh(&takes, Arm::Calibrated))
+    marked_mean(&takes, &weigh(&takes, "calibrated"))
 }
 
 #[test]
@@ -52,7 +53,7 @@ fn a_missed_grasp_is_lowered_and_the_retry_is_not() {
             take.pick();
             take.place();
         });
-        let weights = weigh(&takes, Arm::Calibrated);
+        let weights = weigh(&takes, "calibrated");
         let second = rig.fps as usize;
         let (miss, retry) =
             (marked_mean(&takes, &weights), &weights[0][takes[0].marked.end + second..][..second]);
@@ -70,7 +71,7 @@ fn a_lead_in_is_flat_and_lowered_but_a_final_hold_is_learned() {
             take.wait(3.0);
         });
         let second = rig.fps as usize;
-        for (weights, progress) in weigh(&takes, Arm::Calibrated).iter().zip(calibrated(&takes).progress) {
+        for (weights, progress) in weigh(&takes, "calibrated").iter().zip(calibrated(&takes).progress) {
             assert_eq!(progress[0], progress[3 * second]);
             assert!(weights[..3 * second].iter().all(|&weight| weight < 0.2), "{weights:?}");
             assert!(weights[4 * second] > 1.0, "setting off: {weights:?}");
@@ -86,7 +87,7 @@ fn a_wait_that_every_take_makes_is_kept() {
         take.mark(|take| take.wait(2.0));
         take.place();
     });
-    let weight = marked_mean(&takes, &weigh(&takes, Arm::Calibrated));
+    let weight = marked_mean(&takes, &weigh(&takes, "calibrated"));
     assert!(weight > 0.8, "{weight}");
 }
 
@@ -108,7 +109,7 @@ fn a_motion_that_retraces_itself_still_gains() {
             assert!(spearman(progress, &time).unwrap() > 0.95, "{progress:?}");
         }
         assert!(calibration.suspects.is_empty(), "{:?}", calibration.outcome);
-        let weight = marked_mean(&takes, &weigh(&takes, Arm::Calibrated));
+        let weight = marked_mean(&takes, &weigh(&takes, "calibrated"));
         assert!(weight > 0.8, "{weight}");
     }
 }
@@ -125,7 +126,7 @@ fn failures_end_low_even_after_the_return_home() {
     calibration.suspects.sort_unstable();
     assert_eq!(calibration.suspects, [2, 7, 12, 17, 22, 27], "{:?}", calibration.outcome);
     for (number, (weights, progress)) in
-        weigh(&takes, Arm::Calibrated).iter().zip(&calibration.progress).enumerate()
+        weigh(&takes, "calibrated").iter().zip(&calibration.progress).enumerate()
     {
         let (weight, end) = (mean(weights), progress[progress.len() - 1]);
         assert!(
@@ -141,7 +142,7 @@ fn clean_takes_keep_nearly_equal_weights() {
         take.pick();
         take.place();
     });
-    let share = effective_sample_size(&weigh(&takes, Arm::Calibrated).concat());
+    let share = effective_sample_size(&weigh(&takes, "calibrated").concat());
     assert!(share > 0.9, "{share}");
 }
 
@@ -157,6 +158,6 @@ fn odd_takes_get_finite_weights() {
         let calibration = calibrated(&takes);
         assert!(calibration.progress.concat().iter().all(|progress| (0.0..=1.0).contains(progress)));
         assert!(calibration.outcome.iter().all(|outcome| outcome.is_finite()));
-        assert!((mean(&weigh(&takes, Arm::Calibrated).concat()) - 1.0).abs() < 1e-3);
+        assert!((mean(&weigh(&takes, "calibrated").concat()) - 1.0).abs() < 1e-3);
     }
 }

@@ -1,9 +1,9 @@
 //! The teacher matters: on the demo dataset, curves that know the truth beat a clock.
 
 use awr_data::{Dataset, Episode};
-use awr_reward::{Curve, Demonstration, Evidence, Sampling, calibrate, feature_frames, roc_auc, spearman};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use awr_reward::{Curve, Demonstration, Evidence, Sampling, calibrate, feature_frames};
+use awr_stats::{roc_auc, spearman};
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde::Deserialize;
 
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/demo");

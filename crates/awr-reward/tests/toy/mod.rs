@@ -4,12 +4,11 @@
 
 use std::ops::Range;
 
-use awr_reward::{Arm, Curve, Demonstration, Evidence, Settings, Weighting, feature_frames, weights};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use awr_reward::{Curve, Demonstration, Evidence, RewardSettings, WeightSettings, feature_frames, weights};
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
-pub const WEIGHTING: Weighting =
-    Weighting { settings: Settings { tau: 2.0, delta_max: 2.0 }, chunk_size: 8, seed: 0, progress: None };
+pub const SETTINGS: WeightSettings =
+    WeightSettings { reward: RewardSettings { tau: 2.0, delta_max: 2.0 }, chunk_size: 8, seed: 0, progress: None };
 pub const HOME: [f32; 2] = [0.0, 1.0];
 pub const GOAL: f32 = 1.0;
 
@@ -164,20 +163,18 @@ pub fn with_evidence<T>(takes: &[Take], sees_task: bool, then: impl FnOnce(&Evid
     then(&Evidence { episodes: &episodes, fps: takes[0].rig.fps, sees_task })
 }
 
-/// One arm's weights, per take and frame.
-pub fn weigh_with(takes: &[Take], arm: Arm, sees_task: bool, weighting: &Weighting) -> Vec<Vec<f32>> {
-    let all = with_evidence(takes, sees_task, |evidence| weights(&[arm], evidence, weighting).unwrap());
-    let mut frames = all.arms[0].iter().copied();
+/// One weighting's weights, per take and frame.
+pub fn weigh_with(takes: &[Take], weighting: &str, sees_task: bool, settings: &WeightSettings) -> Vec<Vec<f32>> {
+    let all = with_evidence(takes, sees_task, |evidence| weights(&[weighting.parse().unwrap()], evidence, settings).unwrap());
+    let mut frames = all.columns[0].iter().copied();
     takes.iter().map(|take| frames.by_ref().take(take.len()).collect()).collect()
 }
 
-pub fn weigh(takes: &[Take], arm: Arm) -> Vec<Vec<f32>> {
-    weigh_with(takes, arm, false, &WEIGHTING)
+pub fn weigh(takes: &[Take], weighting: &str) -> Vec<Vec<f32>> {
+    weigh_with(takes, weighting, false, &SETTINGS)
 }
 
-pub fn mean(values: &[f32]) -> f32 {
-    values.iter().sum::<f32>() / values.len() as f32
-}
+pub use awr_stats::mean;
 
 /// The mean of `values` over the marked frames.
 pub fn marked_mean(takes: &[Take], values: &[Vec<f32>]) -> f32 {

@@ -1,6 +1,8 @@
 //! How much each frame's step adds to the task, from 0 to 1.
 
-use crate::series::{mean, quantile, steps};
+use awr_stats::{mean, quantile};
+
+use crate::series::{steps};
 
 /// A step earns full credit from this quantile of the steps that gain. Careful is not worse than fast.
 const FULL_PACE: f32 = 0.3;

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use awr_stats::{mean};
 
-use crate::series::mean;
-use crate::topreward::Curve;
+use super::curve::Curve;
 
 const PROBES: usize = 4;
 /// How far above a control a real video must end, in nats.
@@ -95,19 +95,20 @@ impl fmt::Display for SignalCheck {
             }
             writeln!(f)?;
         }
+        writeln!(f, "(VOC is how steadily a score rises with time, from -1 to 1.)")?;
         f.write_str(if self.sees_task {
-            "This model sees this task: real videos end well above every control."
+            "The model's progress scores follow the task: real videos end well above frozen, reversed and \
+             wrongly described ones."
         } else {
-            "This model does not see this task: real videos do not end well above every control. Its scores \
-             call no episode failed, and calibration fits elapsed time instead."
+            "The model's progress scores are much the same for a frozen, reversed or wrongly described video, so \
+             they are not used. Progress comes from comparing your episodes instead; you need do nothing."
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rand::{Rng, SeedableRng};
-    use rand_chacha::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
     use super::*;
 
@@ -129,7 +130,7 @@ mod tests {
         let check = SignalCheck::new(&[probe([-2.0, -2.1, -1.9, -2.2].map(rising_to))]);
         assert!(!check.sees_task());
         assert!(check.videos.iter().all(|video| video.voc == 1.0));
-        assert!(check.to_string().contains("does not see this task"));
+        assert!(check.to_string().contains("are not used"));
     }
 
     #[test]

@@ -3,14 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
-use awr_reward::Arm;
 use serde::Serialize;
 
-use super::{
-    UNTUNED,
-    sheet::{Name, Policy, Sheet, Trial},
-    statistics::{ALPHA, Corrected, Gap, Interval, NEGLIGIBLE, Sample, holm},
-};
+use crate::{intervals::{ALPHA, Corrected, Gap, Interval, NEGLIGIBLE, Sample, holm}, sheet::{Name, Policy, Sheet, Trial}};
 
 /// Two policies are compared start by start if at least this share of their trials has a partner.
 const PAIRED_SHARE: f64 = 0.8;
@@ -57,14 +52,14 @@ pub struct Comparison<'a> {
     pub gap: Interval,
     pub p: f64,
     pub p_holm: f64,
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     /// Of each policy, while the verdict is open.
     pub more_trials: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Conclusion {
     Better,
     Alike,
     Open,
@@ -116,24 +111,24 @@ fn differences(a: &[&Trial], b: &[&Trial]) -> Vec<f64> {
 }
 
 /// Two policies on the tasks that both have tried.
-struct Duel<'a> {
+struct Pair<'a> {
     policies: [&'a Policy; 2],
     trials: [usize; 2],
     gap: Gap,
 }
 
-impl<'a> Duel<'a> {
+impl<'a> Pair<'a> {
     fn new(a: &'a Policy, b: &'a Policy) -> Option<Self> {
         let (ours, theirs) = (by_task(a), by_task(b));
         let shared = || ours.iter().filter_map(|(task, trials)| Some((trials, theirs.get(task)?)));
         shared().next()?;
         let (first, second): (Vec<_>, Vec<_>) = shared().map(|(a, b)| (scores(a), scores(b))).unzip();
-        let pairs: Vec<_> =
+        let matched: Vec<_> =
             shared().map(|(a, b)| differences(a, b)).filter(|task| !task.is_empty()).collect();
-        let (trials, gap) = match 2. * size(&pairs) as f64
+        let (trials, gap) = match 2. * size(&matched) as f64
             >= PAIRED_SHARE * (size(&first) + size(&second)) as f64
         {
-            true => ([size(&pairs); 2], Gap::Paired(Sample::of(&pairs))),
+            true => ([size(&matched); 2], Gap::Paired(Sample::of(&matched))),
             false => ([size(&first), size(&second)], Gap::Unpaired(Sample::of(&first), Sample::of(&second))),
         };
         Some(Self { policies: [a, b], trials, gap })
@@ -141,41 +136,40 @@ impl<'a> Duel<'a> {
 
     /// With the policy that is ahead first.
     fn between(a: &'a Policy, b: &'a Policy) -> Option<Self> {
-        Self::new(a, b).filter(|duel| duel.gap.interval().mean >= 0.).or_else(|| Self::new(b, a))
+        Self::new(a, b).filter(|pair| pair.gap.interval().mean >= 0.).or_else(|| Self::new(b, a))
     }
 }
 
-fn judge<'a>(duels: &[Duel<'a>]) -> Vec<Comparison<'a>> {
-    let ps: Vec<_> = duels.iter().map(|duel| duel.gap.p()).collect();
-    let compare = |((duel, corrected), &p): ((&Duel<'a>, Corrected), &f64)| {
-        let ([ahead, behind], gap) = (duel.policies, duel.gap.interval());
+fn judge<'a>(pairs: &[Pair<'a>]) -> Vec<Comparison<'a>> {
+    let ps: Vec<_> = pairs.iter().map(|pair| pair.gap.p()).collect();
+    let compare = |((pair, corrected), &p): ((&Pair<'a>, Corrected), &f64)| {
+        let ([ahead, behind], gap) = (pair.policies, pair.gap.interval());
         let verdict = if corrected.p < ALPHA && gap.low > 0. {
-            Verdict::Better
+            Conclusion::Better
         } else if gap.low > -NEGLIGIBLE && gap.high < NEGLIGIBLE {
-            Verdict::Alike
+            Conclusion::Alike
         } else {
-            Verdict::Open
+            Conclusion::Open
         };
         Comparison {
             ahead: &ahead.name,
             behind: &behind.name,
-            paired: matches!(duel.gap, Gap::Paired(_)),
-            trials: duel.trials,
-            left_out: ahead.trials.len() + behind.trials.len() - duel.trials.iter().sum::<usize>(),
+            paired: matches!(pair.gap, Gap::Paired(_)),
+            trials: pair.trials,
+            left_out: ahead.trials.len() + behind.trials.len() - pair.trials.iter().sum::<usize>(),
             gap,
             p,
             p_holm: corrected.p,
             verdict,
-            more_trials: (verdict == Verdict::Open).then(|| duel.gap.more_trials(corrected.alpha)),
+            more_trials: (verdict == Conclusion::Open).then(|| pair.gap.more_trials(corrected.alpha)),
         }
     };
-    duels.iter().zip(holm(&ps)).zip(&ps).map(compare).collect()
+    pairs.iter().zip(holm(&ps)).zip(&ps).map(compare).collect()
 }
 
 impl<'a> Standings<'a> {
-    pub fn of(sheet: &'a Sheet, baseline: Option<&str>) -> Result<Self> {
-        // The paper's order, whatever the order of the rows.
-        let usual: Vec<_> = [UNTUNED].into_iter().chain(Arm::ALL.map(|arm| arm.name())).collect();
+    /// The `usual` policies come first and in that order, whatever the order of the rows.
+    pub fn of(sheet: &'a Sheet, baseline: Option<&str>, usual: &[&str]) -> Result<Self> {
         let mut policies: Vec<_> = sheet.policies.iter().collect();
         policies.sort_by_key(|(key, _)| usual.iter().position(|name| name == key).unwrap_or(usual.len()));
         let find = |name: &str| {
@@ -185,7 +179,7 @@ impl<'a> Standings<'a> {
         };
         let baseline = baseline.map(find).transpose()?;
 
-        let (mut duels, mut notes) = (vec![], vec![]);
+        let (mut pairs, mut notes) = (vec![], vec![]);
         if let Some(line) = sheet.unfilled.first() {
             let count = sheet.unfilled.len();
             notes.push(format!("Rows left out for having no result: {count}, the first on line {line}"));
@@ -194,13 +188,13 @@ impl<'a> Standings<'a> {
             let rivals =
                 policies[..i].iter().filter(|(rival, _)| baseline.is_none_or(|b| b == *key || b == *rival));
             for (_, rival) in rivals {
-                match Duel::between(policy, rival) {
-                    Some(duel) => duels.push(duel),
+                match Pair::between(policy, rival) {
+                    Some(pair) => pairs.push(pair),
                     None => notes.push(format!("{} and {} have no task in common", policy.name, rival.name)),
                 }
             }
         }
         let policies = policies.iter().map(|(_, policy)| Standing::of(policy, sheet)).collect();
-        Ok(Self { policies, comparisons: judge(&duels), notes })
+        Ok(Self { policies, comparisons: judge(&pairs), notes })
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use nalgebra::{Cholesky, DMatrix, DMatrixView, Dyn};
 
-use crate::series::spread;
+use crate::series::{linspace_indices};
 
 /// The fit is a sum over at most this many rows (Nystrom's method), so its cost is linear in the rest.
 const LANDMARKS: usize = 1024;
@@ -25,7 +25,7 @@ impl Regression {
     /// `inputs` has centred columns, and `episodes` divides its rows.
     pub fn new(inputs: DMatrixView<f32>, episodes: &[Range<usize>]) -> Result<Self> {
         let factor = |matrix| Cholesky::new(matrix).context("calibration met a singular matrix");
-        let landmarks = spread(0, inputs.nrows() - 1, LANDMARKS.min(inputs.nrows()));
+        let landmarks = linspace_indices(0, inputs.nrows() - 1, LANDMARKS.min(inputs.nrows()));
         let mut basis = kernel(inputs, &landmarks);
         // Landmarks may repeat, and distances are in f32: the small diagonal outweighs their rounding.
         let mut system = basis.select_columns(&landmarks) * RIDGE;
@@ -90,8 +90,7 @@ fn blocks(rows: usize) -> impl Iterator<Item = Range<usize>> {
 
 #[cfg(test)]
 mod tests {
-    use rand::{Rng, SeedableRng};
-    use rand_chacha::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
     use super::*;
 

@@ -8,9 +8,10 @@
 use std::ops::Range;
 
 use nalgebra::{DMatrix, DVector};
+use awr_stats::{quantile};
 
-use crate::regression::Regression;
-use crate::series::{bell, quantile};
+use super::regression::Regression;
+use crate::series::{bell};
 
 const ROUNDS: usize = 6;
 /// Stages per keyframe of a brisk episode: a slower one advances by fewer.

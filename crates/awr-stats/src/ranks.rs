@@ -1,4 +1,4 @@
-//! Rank statistics and summaries.
+//! Rank statistics.
 
 /// Spearman's rank correlation, with ties sharing their mean rank. `None` if either side is constant.
 pub fn spearman(a: &[f32], b: &[f32]) -> Option<f64> {
@@ -19,13 +19,6 @@ pub fn roc_auc(scores: &[f32], positive: &[bool]) -> Option<f64> {
     let count = of_positives.len() as f64;
     let pairs = count * (scores.len() as f64 - count);
     (pairs > 0.0).then(|| (of_positives.iter().sum::<f64>() - count * (count + 1.0) / 2.0) / pairs)
-}
-
-/// Kish's effective sample size, as a share of the samples: 1 for equal weights.
-pub fn effective_sample_size(weights: &[f32]) -> f64 {
-    let sum: f64 = weights.iter().map(|&w| f64::from(w)).sum();
-    let squares: f64 = weights.iter().map(|&w| f64::from(w).powi(2)).sum();
-    if squares > 0.0 { sum * sum / squares / weights.len() as f64 } else { 0.0 }
 }
 
 /// Ranks from 1.
@@ -61,12 +54,5 @@ mod tests {
         // Of four pairs, three are won and one is tied.
         assert_eq!(roc_auc(&[0.1, 0.5, 0.5, 0.9], &[false, false, true, true]), Some(0.875));
         assert_eq!(roc_auc(&[0.1, 0.5], &[true, true]), None);
-    }
-
-    #[test]
-    fn effective_sample_size_is_a_share() {
-        assert_eq!(effective_sample_size(&[2.0; 5]), 1.0);
-        assert_eq!(effective_sample_size(&[3.0, 1.0, 0.0, 0.0]), 0.4);
-        assert_eq!(effective_sample_size(&[0.0; 3]), 0.0);
     }
 }

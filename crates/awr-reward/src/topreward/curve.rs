@@ -1,10 +1,10 @@
-//! TOPReward (arXiv 2602.19313): from log p(" True") per prefix to progress, reward and success.
+//! From log p(" True") per prefix to progress, reward and success.
 
 use anyhow::{Result, ensure};
+use awr_stats::{mean, spearman};
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::spearman;
-use crate::series::{mean, per_frame, spread};
+use crate::series::{per_frame, linspace_indices};
 
 const EPSILON: f32 = 1e-8;
 const FRAMES_A_SECOND: f64 = 2.0;
@@ -12,18 +12,18 @@ const FRAMES_A_SECOND: f64 = 2.0;
 /// The two constants of the paper's reward. They set the calibrated weights too.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct RewardSettings {
     pub tau: f64,
     pub delta_max: f64,
 }
 
-impl Default for Settings {
+impl Default for RewardSettings {
     fn default() -> Self {
         Self { tau: 2.0, delta_max: 2.0 }
     }
 }
 
-impl Settings {
+impl RewardSettings {
     pub fn check(&self) -> Result<()> {
         for (name, value) in [("tau", self.tau), ("delta_max", self.delta_max)] {
             ensure!(
@@ -53,7 +53,7 @@ impl Sampling {
         );
         let at_rate = (FRAMES_A_SECOND * length as f64 / fps).ceil() as usize;
         let count = length.min(max_frames).min(prefixes.max(at_rate));
-        Ok(Self { frames: spread(0, length - 1, count), prefixes: spread(1, count, prefixes.min(count)) })
+        Ok(Self { frames: linspace_indices(0, length - 1, count), prefixes: linspace_indices(1, count, prefixes.min(count)) })
     }
 
     /// The frame of the episode at which each prefix ends.
@@ -106,7 +106,7 @@ impl Curve {
 
     /// clip(tau * exp(s_k - s_(k-1)), 0, delta_max), for the frames from prefix k-1 up to prefix k.
     /// The episode's last frame shares the last reward.
-    pub fn rewards(&self, length: usize, Settings { tau, delta_max }: Settings) -> Vec<f32> {
+    pub fn rewards(&self, length: usize, RewardSettings { tau, delta_max }: RewardSettings) -> Vec<f32> {
         let s = self.progress();
         let reward = |frame: usize| {
             let k = self.last_frames.partition_point(|&last| last <= frame).max(1).min(s.len() - 1);
@@ -161,8 +161,8 @@ mod tests {
     #[test]
     fn rewards_equal_the_arithmetic() {
         // Gains of 0.5, -0.25 and 0.75, whose exponentials are 1.648721, 0.778801 and 2.117000.
-        assert_close(&curve().rewards(7, Settings::default()), &[2., 2., 1.557602, 1.557602, 2., 2., 2.]);
-        let unclipped = curve().rewards(7, Settings { tau: 1.0, delta_max: 5.0 });
+        assert_close(&curve().rewards(7, RewardSettings::default()), &[2., 2., 1.557602, 1.557602, 2., 2., 2.]);
+        let unclipped = curve().rewards(7, RewardSettings { tau: 1.0, delta_max: 5.0 });
         assert_close(&unclipped, &[1.648721, 1.648721, 0.778801, 0.778801, 2.117, 2.117, 2.117]);
     }
 
@@ -170,7 +170,7 @@ mod tests {
     fn a_single_frame_has_no_gain() {
         let sampling = Sampling::new(1, 30.0, 15, 15).unwrap();
         let curve = Curve::new(sampling.last_frames(), vec![-3.0]).unwrap();
-        assert_eq!(curve.rewards(1, Settings { tau: 1.5, delta_max: 2.0 }), [1.5]);
+        assert_eq!(curve.rewards(1, RewardSettings { tau: 1.5, delta_max: 2.0 }), [1.5]);
         assert_eq!((curve.frame_progress(1), curve.voc(), curve.success_score()), (vec![0.0], 0.0, -3.0));
     }
 
@@ -191,7 +191,7 @@ mod tests {
         assert!(Sampling::new(9, 30.0, 1, 15).is_err());
         assert!(Curve::new(vec![0, 1], vec![-1.0, f32::NAN]).is_err());
         assert!(Curve::new(vec![1, 1], vec![-1.0, -2.0]).is_err());
-        assert!(Settings { tau: f64::NAN, delta_max: 2.0 }.check().is_err());
-        assert!(Settings { tau: 2.0, delta_max: 0.0 }.check().is_err());
+        assert!(RewardSettings { tau: f64::NAN, delta_max: 2.0 }.check().is_err());
+        assert!(RewardSettings { tau: 2.0, delta_max: 0.0 }.check().is_err());
     }
 }

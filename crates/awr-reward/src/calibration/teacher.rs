@@ -1,9 +1,11 @@
 //! The curves of a model that passed the signal check, on one scale for a whole task.
 
+use awr_stats::{mean, quantile};
+
 use crate::evidence::Demonstration;
-use crate::keyframes::Keyframes;
-use crate::outcome::GOOD_ENDING;
-use crate::series::{bell, interpolate, mean, quantile, weighted_mean};
+use super::keyframes::Keyframes;
+use super::outcome::GOOD_ENDING;
+use crate::series::{bell, interpolate, weighted_mean};
 use crate::topreward::Curve;
 
 /// Per episode and frame: 0 at a usual start and 1 at a good end. Unlike the paper's progress, which

@@ -1,11 +1,11 @@
-//! Weights that bite: w = min(exp(tau * A), delta_max), lowered in episodes that end badly.
+//! Advantage weights: w = min(exp(tau * A), delta_max), lowered in episodes that end badly.
 
-use crate::calibration::Verdict;
+use awr_stats::{std_dev, mean};
+
+use crate::calibration::{EpisodeFit, completion};
 use crate::evidence::{Demonstration, Evidence};
 use crate::motion::{clocks, last_motion};
-use crate::outcome::completion;
-use crate::series::{deviation, mean};
-use crate::topreward::Settings;
+use crate::topreward::RewardSettings;
 
 /// A frame's advantage is its gain over the next so many seconds, whatever the policy's chunk.
 const HORIZON: f64 = 0.8;
@@ -16,17 +16,17 @@ const LEAST_SPREAD: f32 = 0.4;
 const FAILED: f32 = 0.01;
 
 /// Per episode and frame.
-pub fn weigh(evidence: &Evidence, verdicts: &[Verdict], settings: Settings) -> Vec<Vec<f32>> {
-    let mut weights = vec![Vec::new(); verdicts.len()];
+pub fn weigh(evidence: &Evidence, fits: &[EpisodeFit], settings: RewardSettings) -> Vec<Vec<f32>> {
+    let mut weights = vec![Vec::new(); fits.len()];
     for positions in evidence.tasks().into_values() {
         let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
-        let gains: Vec<&[f32]> = positions.iter().map(|&at| &verdicts[at].gains[..]).collect();
+        let gains: Vec<&[f32]> = positions.iter().map(|&at| &fits[at].gains[..]).collect();
         let mut task =
             exponentiate(&gains_ahead(&gains, &clocks(&episodes, evidence.fps), evidence.fps), settings);
         // Each task keeps its share of the samples, until outcomes say otherwise.
         scale_to_mean_one(&mut task);
         for (at, frames) in positions.into_iter().zip(task) {
-            let Verdict { outcome, trust, .. } = verdicts[at];
+            let EpisodeFit { outcome, trust, .. } = fits[at];
             let trust = if evidence.episodes[at].failed.is_some() { 1.0 } else { trust };
             let factor = 1.0 - trust * (1.0 - completion(outcome).powi(2).max(FAILED));
             weights[at] = frames.iter().map(|weight| weight * factor).collect();
@@ -56,10 +56,10 @@ fn gains_ahead(gains: &[&[f32]], clocks: &[Vec<f32>], fps: f64) -> Vec<Vec<f32>>
     moving.iter().zip(clocks).map(episode).collect()
 }
 
-fn exponentiate(gains: &[Vec<f32>], Settings { tau, delta_max }: Settings) -> Vec<Vec<f32>> {
+fn exponentiate(gains: &[Vec<f32>], RewardSettings { tau, delta_max }: RewardSettings) -> Vec<Vec<f32>> {
     let all = gains.concat();
     let centre = mean(&all);
-    let spread = deviation(&all).max(LEAST_SPREAD * centre.abs()).max(1e-12);
+    let spread = std_dev(&all).max(LEAST_SPREAD * centre.abs()).max(1e-12);
     let weight = |gain: &f32| (tau * f64::from((gain - centre) / spread)).exp().min(delta_max) as f32;
     gains.iter().map(|gains| gains.iter().map(weight).collect()).collect()
 }

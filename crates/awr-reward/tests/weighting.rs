@@ -1,9 +1,9 @@
-//! Each arm's weights, with labels, outside progress and too few episodes.
+//! Each weighting, with labels, outside progress and too few episodes.
 
 mod toy;
 
-use awr_reward::{Arm, Curve, Demonstration, Evidence, Weighting, calibrate, weights};
-use toy::{RIG, Take, WEIGHTING, marked_mean, mean, record, weigh, weigh_with, with_evidence};
+use awr_reward::{Curve, Demonstration, Evidence, WeightSettings, Weighting, calibrate, weights};
+use toy::{RIG, Take, SETTINGS, marked_mean, mean, record, weigh, weigh_with, with_evidence};
 
 /// Every third take pauses.
 fn takes(count: usize) -> Vec<Take> {
@@ -20,43 +20,42 @@ fn label(takes: &mut [Take], failed: &[usize]) {
     takes.iter_mut().enumerate().for_each(|(number, take)| take.failed = Some(failed.contains(&number)));
 }
 
-fn refusal(arm: Arm, evidence: &Evidence, weighting: &Weighting) -> String {
-    format!("{:#}", weights(&[arm], evidence, weighting).err().expect("a refusal"))
+fn refusal(weighting: &str, evidence: &Evidence, settings: &WeightSettings) -> String {
+    format!("{:#}", weights(&[weighting.parse().unwrap()], evidence, settings).err().expect("a refusal"))
 }
 
 #[test]
 fn names_parse_as_they_print() {
-    for arm in Arm::ALL {
-        assert_eq!(arm.to_string().parse::<Arm>().unwrap(), arm);
-        assert_eq!(serde_json::to_value(arm).unwrap(), arm.name());
+    for weighting in Weighting::ALL {
+        assert!(weighting.to_string().parse::<Weighting>().unwrap() == *weighting);
     }
-    assert!("awr".parse::<Arm>().unwrap_err().to_string().contains("bc, top-awr, calibrated"));
+    assert!("awr".parse::<Weighting>().is_err_and(|e| e.to_string().contains("bc, top-awr, calibrated")));
 }
 
 #[test]
 fn bc_is_exactly_one_and_top_awr_is_the_papers_reward() {
     let takes = takes(2);
-    assert!(weigh(&takes, Arm::Bc).concat().iter().all(|&weight| weight == 1.0));
-    assert!(weigh(&takes, Arm::TopAwr).concat().iter().all(|&weight| weight == 2.0));
+    assert!(weigh(&takes, "bc").concat().iter().all(|&weight| weight == 1.0));
+    assert!(weigh(&takes, "top-awr").concat().iter().all(|&weight| weight == 2.0));
 }
 
 #[test]
-fn labels_lower_an_episode_in_every_arm_that_takes_them() {
+fn labels_lower_an_episode_in_every_weighting_that_takes_them() {
     let mut takes = takes(10);
     label(&mut takes, &[4]);
-    for arm in [Arm::Calibrated, Arm::Rabc, Arm::Filtered, Arm::Shuffled, Arm::Clock] {
-        let weights = weigh(&takes, arm);
-        assert!(mean(&weights[4]) < 0.02 && mean(&weights[5]) > 0.8, "{arm}");
-        assert!((mean(&weights.concat()) - 1.0).abs() < 1e-3, "{arm}");
+    for weighting in ["calibrated", "rabc", "filtered", "shuffled", "clock"] {
+        let weights = weigh(&takes, weighting);
+        assert!(mean(&weights[4]) < 0.02 && mean(&weights[5]) > 0.8, "{weighting}");
+        assert!((mean(&weights.concat()) - 1.0).abs() < 1e-3, "{weighting}");
     }
 }
 
 #[test]
 fn shuffled_has_the_same_weights_in_other_places() {
     let takes = takes(10);
-    let [ours, shuffled] = [Arm::Calibrated, Arm::Shuffled].map(|arm| weigh(&takes, arm));
+    let [ours, shuffled] = ["calibrated", "shuffled"].map(|weighting| weigh(&takes, weighting));
     assert!(marked_mean(&takes, &ours) < 0.3 && marked_mean(&takes, &shuffled) > 0.8);
-    assert_eq!(shuffled, weigh(&takes, Arm::Shuffled));
+    assert_eq!(shuffled, weigh(&takes, "shuffled"));
     let [ours, shuffled] = [ours, shuffled].map(|weights| {
         let mut sorted = weights.concat();
         sorted.sort_by(f32::total_cmp);
@@ -68,12 +67,12 @@ fn shuffled_has_the_same_weights_in_other_places() {
 #[test]
 fn curves_count_only_when_the_signal_check_passes_and_never_for_clock() {
     let mut takes = takes(30);
-    let by_time = weigh(&takes, Arm::Calibrated);
+    let by_time = weigh(&takes, "calibrated");
     takes[4].score(-9.0, -9.0);
-    assert_eq!(weigh(&takes, Arm::Calibrated), by_time);
-    assert_eq!(weigh_with(&takes, Arm::Clock, true, &WEIGHTING), by_time);
+    assert_eq!(weigh(&takes, "calibrated"), by_time);
+    assert_eq!(weigh_with(&takes, "clock", true, &SETTINGS), by_time);
     assert!(mean(&by_time[4]) > 0.8);
-    assert!(mean(&weigh_with(&takes, Arm::Calibrated, true, &WEIGHTING)[4]) < 0.1);
+    assert!(mean(&weigh_with(&takes, "calibrated", true, &SETTINGS)[4]) < 0.1);
 }
 
 #[test]
@@ -89,12 +88,12 @@ fn a_task_with_too_few_episodes_says_so_and_does_not_disturb_another() {
 
     assert!(untaught.notes[0].contains("outcomes are rough"));
     assert!(untaught.notes[1].contains("\"rare\": it has 3") && untaught.notes[1].contains("equally"));
-    let weights = weigh(&takes, Arm::Calibrated)[10..].concat();
+    let weights = weigh(&takes, "calibrated")[10..].concat();
     assert!(weights.iter().all(|&weight| weight == weights[0]));
 
     assert!(taught.notes[1].ends_with("the TOPReward curve."));
     assert_eq!(taught.progress[11], takes[11].curve.as_ref().unwrap().frame_progress(takes[11].len()));
-    let weights = &weigh_with(&takes, Arm::Calibrated, true, &WEIGHTING)[11];
+    let weights = &weigh_with(&takes, "calibrated", true, &SETTINGS)[11];
     assert!(weights[20] < 0.1 * weights[5], "{weights:?}");
 }
 
@@ -110,45 +109,45 @@ fn outside_progress_needs_no_annotations_and_may_have_gaps() {
     };
     let mut progress: Vec<Vec<f32>> = takes.iter().map(rising).collect();
     progress[1].iter_mut().for_each(|value| *value *= 0.4);
-    let weighting = Weighting { progress: Some(&progress), ..WEIGHTING };
-    let weights = weigh_with(&takes, Arm::Calibrated, false, &weighting);
+    let settings = WeightSettings { progress: Some(&progress), ..SETTINGS };
+    let weights = weigh_with(&takes, "calibrated", false, &settings);
     assert!(marked_mean(&takes, &weights) < 0.3 && mean(&weights[1]) < 0.05);
-    assert!(marked_mean(&takes, &weigh_with(&takes, Arm::Rabc, false, &weighting)) < 0.7);
+    assert!(marked_mean(&takes, &weigh_with(&takes, "rabc", false, &settings)) < 0.7);
 
     progress[2].fill(f32::NAN);
-    let weighting = Weighting { progress: Some(&progress), ..WEIGHTING };
+    let settings = WeightSettings { progress: Some(&progress), ..SETTINGS };
     assert!(
-        with_evidence(&takes, false, |e| refusal(Arm::Rabc, e, &weighting))
+        with_evidence(&takes, false, |e| refusal("rabc", e, &settings))
             .contains("no value for episode 2")
     );
 }
 
 #[test]
-fn an_arm_that_equals_bc_says_so() {
+fn a_weighting_that_equals_bc_says_so() {
     let mut takes = takes(3);
     label(&mut takes, &[]);
     let notes =
-        with_evidence(&takes, false, |e| weights(&[Arm::Bc, Arm::Filtered], e, &WEIGHTING).unwrap().notes);
+        with_evidence(&takes, false, |e| weights(&["bc", "filtered"].map(|name| name.parse().unwrap()), e, &SETTINGS).unwrap().notes);
     assert!(notes.len() == 1 && notes[0].contains("`filtered` weights every frame equally"), "{notes:?}");
 }
 
 #[test]
 fn bad_evidence_is_refused() {
     let mut takes = takes(8);
-    let refuse = |arm, spoil: fn(&mut Demonstration)| {
+    let refuse = |weighting, spoil: fn(&mut Demonstration)| {
         let mut episodes: Vec<_> =
             takes.iter().enumerate().map(|(id, take)| take.demonstration(id)).collect();
         episodes.iter_mut().for_each(spoil);
-        refusal(arm, &Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }, &WEIGHTING)
+        refusal(weighting, &Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }, &SETTINGS)
     };
-    assert!(refuse(Arm::TopAwr, |episode| episode.curve = None).contains("awr annotate"));
-    assert!(refuse(Arm::Calibrated, |episode| episode.features = &[]).contains("awr annotate"));
+    assert!(refuse("top-awr", |episode| episode.curve = None).contains("awr annotate"));
+    assert!(refuse("calibrated", |episode| episode.features = &[]).contains("awr annotate"));
     assert!(
-        refuse(Arm::Calibrated, |episode| episode.features = &episode.features[1..])
+        refuse("calibrated", |episode| episode.features = &episode.features[1..])
             .contains("image features")
     );
     label(&mut takes, &[0, 1, 2, 3, 4, 5, 6, 7]);
     assert!(
-        with_evidence(&takes, false, |e| refusal(Arm::Filtered, e, &WEIGHTING)).contains("a weight of 0")
+        with_evidence(&takes, false, |e| refusal("filtered", e, &SETTINGS)).contains("a weight of 0")
     );
 }

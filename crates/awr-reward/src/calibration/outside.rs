@@ -2,17 +2,17 @@
 
 use anyhow::{Result, ensure};
 
-use crate::calibration::Verdict;
+use super::fit::EpisodeFit;
 use crate::evidence::Evidence;
-use crate::outcome::labelled;
+use super::outcome::labelled;
 use crate::series::{per_frame, steps};
-use crate::teacher::Teacher;
+use super::teacher::Teacher;
 
 /// Takes the curves as they are, with a straight line across any NaN.
-pub fn judge(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<Verdict>> {
+pub fn fits(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<EpisodeFit>> {
     let (curves, episodes) = (progress.len(), evidence.episodes.len());
     ensure!(curves == episodes, "the progress file has {curves} episodes, and the dataset {episodes}");
-    let mut verdicts = Vec::new();
+    let mut fits = Vec::new();
     for (episode, values) in evidence.episodes.iter().zip(progress) {
         let (id, length) = (episode.id, episode.length);
         ensure!(
@@ -31,15 +31,15 @@ pub fn judge(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<Verdict>>
             "episode {id}'s progress passes 1e6; it should run from 0 to 1"
         );
         let progress = per_frame(&frames, &known, length);
-        verdicts.push(Verdict { gains: steps(&progress), progress, outcome: 1.0, trust: 1.0 });
+        fits.push(EpisodeFit { gains: steps(&progress), progress, outcome: 1.0, trust: 1.0 });
     }
     for positions in evidence.tasks().into_values() {
         let teacher =
-            Teacher::from_scores(positions.iter().map(|&at| verdicts[at].progress.clone()).collect());
+            Teacher::from_scores(positions.iter().map(|&at| fits[at].progress.clone()).collect());
         let outcomes = teacher.map_or(vec![1.0; positions.len()], |teacher| teacher.outcomes());
         for (at, outcome) in positions.into_iter().zip(outcomes) {
-            verdicts[at].outcome = labelled(evidence.episodes[at].failed).unwrap_or(outcome);
+            fits[at].outcome = labelled(evidence.episodes[at].failed).unwrap_or(outcome);
         }
     }
-    Ok(verdicts)
+    Ok(fits)
 }

@@ -46,7 +46,7 @@ impl Sample {
 
     /// For scores from 0 to 1.
     pub fn interval(self) -> Interval {
-        let Estimate { centre, error, freedom } = self.padded(0., 1.);
+        let StudentMean { centre, error, freedom } = self.padded(0., 1.);
         let margin = quantile(freedom, 1. - ALPHA / 2.) * error;
         Interval { mean: self.mean, low: (centre - margin).max(0.), high: (centre + margin).min(1.) }
     }
@@ -60,12 +60,12 @@ impl Sample {
     }
 
     /// With `count` imaginary trials at `least`, and as many at 1.
-    fn padded(self, least: f64, count: f64) -> Estimate {
+    fn padded(self, least: f64, count: f64) -> StudentMean {
         let parts = [(self.size, self.mean), (count, least), (count, 1.)];
         let size = self.size + 2. * count;
         let centre = parts.iter().map(|(n, x)| n * x).sum::<f64>() / size;
         let squares = self.squares + parts.iter().map(|(n, x)| n * (x - centre).powi(2)).sum::<f64>();
-        Estimate { centre, error: (squares / (size - 1.) / size).sqrt(), freedom: size - 1. }
+        StudentMean { centre, error: (squares / (size - 1.) / size).sqrt(), freedom: size - 1. }
     }
 
     /// As it would be after more trials of the same mean and spread.
@@ -76,7 +76,7 @@ impl Sample {
 }
 
 /// A mean, with its standard error and degrees of freedom.
-struct Estimate {
+struct StudentMean {
     centre: f64,
     error: f64,
     freedom: f64,
@@ -99,7 +99,7 @@ pub enum Gap {
 }
 
 impl Gap {
-    fn estimate(self, more: usize) -> Estimate {
+    fn estimate(self, more: usize) -> StudentMean {
         match self {
             Self::Paired(differences) => differences.grown(more).padded(-1., 0.5),
             // Welch's.
@@ -107,7 +107,7 @@ impl Gap {
                 let [a, b] = [a, b].map(|sample| sample.grown(more).padded(0., 1.));
                 let error = a.error.hypot(b.error);
                 let freedom = error.powi(4) / (a.error.powi(4) / a.freedom + b.error.powi(4) / b.freedom);
-                Estimate { centre: a.centre - b.centre, error, freedom }
+                StudentMean { centre: a.centre - b.centre, error, freedom }
             }
         }
     }
@@ -117,14 +117,14 @@ impl Gap {
             Self::Paired(differences) => differences.mean,
             Self::Unpaired(a, b) => a.mean - b.mean,
         };
-        let Estimate { centre, error, freedom } = self.estimate(0);
+        let StudentMean { centre, error, freedom } = self.estimate(0);
         let margin = quantile(freedom, 1. - ALPHA / 2.) * error;
         Interval { mean, low: (centre - margin).max(-1.), high: (centre + margin).min(1.) }
     }
 
     /// Two-sided, against no gap.
     pub fn p(self) -> f64 {
-        let Estimate { centre, error, freedom } = self.estimate(0);
+        let StudentMean { centre, error, freedom } = self.estimate(0);
         2. * student(freedom).sf(centre.abs() / error)
     }
 
@@ -132,7 +132,7 @@ impl Gap {
     /// show that it is negligible, if its size and spread are as seen so far.
     pub fn more_trials(self, alpha: f64) -> usize {
         let enough = |more| {
-            let Estimate { centre, error, freedom } = self.estimate(more);
+            let StudentMean { centre, error, freedom } = self.estimate(more);
             let reach = |alpha: f64| (quantile(freedom, 1. - alpha / 2.) + quantile(freedom, POWER)) * error;
             centre.abs() >= reach(alpha) || centre.abs() + reach(ALPHA) <= NEGLIGIBLE
         };

@@ -1,16 +1,27 @@
 //! Calibrated progress: per frame, comparable between episodes, and blind to how long one has run.
 
-use anyhow::{Result, ensure};
+mod alignment;
+mod credit;
+mod fit;
+mod keyframes;
+mod outcome;
+pub(crate) mod outside;
+mod regression;
+mod teacher;
 
-use crate::alignment::align;
-use crate::credit::credit;
+use anyhow::{Result, ensure};
+use awr_stats::{std_dev};
+
+use self::alignment::align;
+use self::credit::credit;
 use crate::evidence::{Demonstration, Evidence};
-use crate::keyframes::Keyframes;
+use self::keyframes::Keyframes;
 use crate::motion::clocks;
-use crate::outcome::{self, SUSPECT, completion, labelled};
-use crate::regression::Regression;
-use crate::series::{bell, deviation, per_frame, ramp, steps, weighted_mean};
-use crate::teacher::{Teacher, mean_by_stage};
+use self::outcome::{SUSPECT, labelled};
+pub(crate) use self::{fit::EpisodeFit, outcome::completion};
+use self::regression::Regression;
+use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
+use self::teacher::{Teacher, mean_by_stage};
 
 /// A task with fewer episodes is not fitted.
 const LEAST_EPISODES: usize = 8;
@@ -18,10 +29,10 @@ const LEAST_EPISODES: usize = 8;
 const EPISODES_TO_TRUST: f32 = 30.0;
 /// A failed episode loses this share of its progress, over these stages.
 const FAILURE_LOSS: (f32, [f32; 2]) = (0.6, [0.75, 1.0]);
-/// The fit to the pictures is smoothed over this many keyframes.
+/// The fit to the image features is smoothed over this many keyframes.
 const SMOOTHING: f32 = 1.5;
 /// That fit is ignored up to the first share of variance explained, and counts fully from the second.
-const PICTURES_EXPLAIN: [f32; 2] = [0.3, 0.7];
+const FEATURES_EXPLAIN: [f32; 2] = [0.3, 0.7];
 
 pub struct Calibration {
     /// Per episode and frame, from 0 to 1.
@@ -36,29 +47,18 @@ pub struct Calibration {
 /// Fits each task's episodes, and predicts each episode from the others.
 pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
     evidence.check()?;
-    let (verdicts, notes) = judge(evidence)?;
+    let (fits, notes) = fit_tasks(evidence)?;
     Ok(Calibration {
-        suspects: suspects(evidence, &verdicts),
-        outcome: verdicts.iter().map(|verdict| verdict.outcome).collect(),
-        progress: verdicts.into_iter().map(|verdict| verdict.progress).collect(),
+        suspects: suspects(evidence, &fits),
+        outcome: fits.iter().map(|fit| fit.outcome).collect(),
+        progress: fits.into_iter().map(|fit| fit.progress).collect(),
         notes,
     })
 }
 
-/// All that is concluded about one episode.
-#[derive(Clone, Default)]
-pub(crate) struct Verdict {
-    pub progress: Vec<f32>,
-    /// What the step from each frame adds, in any unit that the task's episodes share.
-    pub gains: Vec<f32>,
-    pub outcome: f32,
-    /// How far `outcome` may lower the episode's weights, from 0 to 1.
-    pub trust: f32,
-}
-
-/// A verdict per episode, and notes for the user.
-pub(crate) fn judge(evidence: &Evidence) -> Result<(Vec<Verdict>, Vec<String>)> {
-    let mut verdicts = vec![Verdict::default(); evidence.episodes.len()];
+/// A fit per episode, and notes for the user.
+pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<String>)> {
+    let mut fits = vec![EpisodeFit::default(); evidence.episodes.len()];
     let (mut small, mut notes) = (Vec::new(), Vec::new());
     for (task, positions) in evidence.tasks() {
         let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
@@ -69,16 +69,16 @@ pub(crate) fn judge(evidence: &Evidence) -> Result<(Vec<Verdict>, Vec<String>)> 
                     "The scores of {task:?} do not rise, so its calibration fits elapsed time."
                 ));
             }
-            fit(&episodes, evidence.fps, teacher.as_ref())?
+            fit_task(&episodes, evidence.fps, teacher.as_ref())?
         } else {
             small.push((task, episodes.len()));
             unfitted(&episodes, evidence.sees_task)?
         };
-        positions.into_iter().zip(found).for_each(|(at, verdict)| verdicts[at] = verdict);
+        positions.into_iter().zip(found).for_each(|(at, fit)| fits[at] = fit);
     }
     let unsure =
-        |(episode, verdict): (&Demonstration, &Verdict)| episode.failed.is_none() && verdict.trust < 1.0;
-    if evidence.episodes.iter().zip(&verdicts).any(unsure) {
+        |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
+    if evidence.episodes.iter().zip(&fits).any(unsure) {
         notes.push(format!(
             "With fewer than {EPISODES_TO_TRUST} episodes of a task, outcomes are rough and lower the weights only in \
              part. Name the failed episodes with --failed if you know them."
@@ -98,43 +98,43 @@ pub(crate) fn judge(evidence: &Evidence) -> Result<(Vec<Verdict>, Vec<String>)> 
             "Too few episodes to calibrate {task:?}{others}: it has {count} and needs {LEAST_EPISODES}. {instead}"
         ));
     }
-    Ok((verdicts, notes))
+    Ok((fits, notes))
 }
 
-pub(crate) fn suspects(evidence: &Evidence, verdicts: &[Verdict]) -> Vec<usize> {
-    let mut low: Vec<_> = evidence.episodes.iter().zip(verdicts).collect();
-    low.retain(|(episode, verdict)| {
-        episode.failed.is_none() && verdict.trust * (1.0 - verdict.outcome) > SUSPECT
+pub(crate) fn suspects(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
+    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).collect();
+    low.retain(|(episode, fit)| {
+        episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT
     });
     low.sort_by(|(_, a), (_, b)| a.outcome.total_cmp(&b.outcome));
     low.iter().map(|(episode, _)| episode.id).collect()
 }
 
-fn fit(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> Result<Vec<Verdict>> {
+fn fit_task(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> Result<Vec<EpisodeFit>> {
     ensure!(!episodes[0].features.is_empty(), "there are no image features; run `awr annotate` first");
     let clocks = clocks(episodes, fps);
     let keyframes = Keyframes::new(episodes, &clocks, fps);
     let labels: Vec<Option<bool>> = episodes.iter().map(|episode| episode.failed).collect();
 
-    // The joints say where in the motion the arm is. Only the pictures say whether it worked.
-    let (both, joints) = keyframes.joints_and_pictures();
+    // The joints say where in the motion the arm is. Only the image features say whether it worked.
+    let (both, joints) = keyframes.joints_and_features();
     let failed: Vec<bool> = labels.iter().map(|&label| label == Some(true)).collect();
     let stages = align(&Regression::new(both.as_view(), &keyframes.spans)?, &keyframes.spans, &failed);
-    let by_picture = Regression::new(both.columns_range(joints..), &keyframes.spans)?;
+    let by_image = Regression::new(both.columns_range(joints..), &keyframes.spans)?;
     let taught = teacher.map(Teacher::outcomes);
-    let outcomes = outcome::estimate(&by_picture, &keyframes, &stages, &labels, taught.as_deref());
+    let outcomes = outcome::estimate(&by_image, &keyframes, &stages, &labels, taught.as_deref());
 
-    let progress = progress(&by_picture, &keyframes, &stages, &outcomes, teacher);
+    let progress = progress(&by_image, &keyframes, &stages, &outcomes, teacher);
     let gains = credit(&keyframes.to_frames(&stages), &clocks, fps);
     let trust = (episodes.len() as f32 / EPISODES_TO_TRUST).min(1.0);
-    let verdict = |((progress, gains), outcome)| Verdict { progress, gains, outcome, trust };
-    Ok(keyframes.to_frames(&progress).into_iter().zip(gains).zip(outcomes).map(verdict).collect())
+    let fit = |((progress, gains), outcome)| EpisodeFit { progress, gains, outcome, trust };
+    Ok(keyframes.to_frames(&progress).into_iter().zip(gains).zip(outcomes).map(fit).collect())
 }
 
 /// Per keyframe, a mean of what its stage is worth, which never confuses two frames that look alike; a fit
-/// to its picture, which knows better how the objects lie; and the teacher's own curve, if there is one.
+/// to its image features, which know better how the objects lie; and the teacher's own curve, if there is one.
 fn progress(
-    by_picture: &Regression,
+    by_image: &Regression,
     keyframes: &Keyframes,
     stages: &[f32],
     outcomes: &[f32],
@@ -148,10 +148,10 @@ fn progress(
         *worth *= 1.0 - loss * (1.0 - done) * ramp(stage, late);
     }
     let targets = taught.as_ref().unwrap_or(&by_stage);
-    let seen = by_picture.predict_one(targets);
+    let seen = by_image.predict_one(targets);
     let errors: Vec<f32> = seen.iter().zip(targets).map(|(seen, target)| seen - target).collect();
-    let explained = 1.0 - (deviation(&errors) / deviation(targets).max(1e-6)).powi(2);
-    let shares = [1.0, ramp(explained, PICTURES_EXPLAIN), if taught.is_some() { 1.0 } else { 0.0 }];
+    let explained = 1.0 - (std_dev(&errors) / std_dev(targets).max(1e-6)).powi(2);
+    let shares = [1.0, ramp(explained, FEATURES_EXPLAIN), if taught.is_some() { 1.0 } else { 0.0 }];
     let blend = |(keyframe, episode): (usize, usize)| {
         let span = keyframes.spans[episode].clone();
         let closeness = span.clone().map(|other| bell(other as f32 - keyframe as f32, SMOOTHING));
@@ -161,9 +161,9 @@ fn progress(
     keyframes.owners().enumerate().map(blend).collect()
 }
 
-fn unfitted(episodes: &[Demonstration], sees_task: bool) -> Result<Vec<Verdict>> {
+fn unfitted(episodes: &[Demonstration], sees_task: bool) -> Result<Vec<EpisodeFit>> {
     let taught = Teacher::new(episodes).filter(|_| sees_task).map(|teacher| teacher.outcomes());
-    let verdict = |(position, episode): (usize, &Demonstration)| {
+    let fit = |(position, episode): (usize, &Demonstration)| {
         let length = episode.length;
         let (progress, gains) = if sees_task {
             let progress = episode.annotated_curve()?.frame_progress(length);
@@ -174,7 +174,7 @@ fn unfitted(episodes: &[Demonstration], sees_task: bool) -> Result<Vec<Verdict>>
         };
         let outcome =
             labelled(episode.failed).or(taught.as_ref().map(|taught| taught[position])).unwrap_or(1.0);
-        Ok(Verdict { progress, gains, outcome, trust: 1.0 })
+        Ok(EpisodeFit { progress, gains, outcome, trust: 1.0 })
     };
-    episodes.iter().enumerate().map(verdict).collect()
+    episodes.iter().enumerate().map(fit).collect()
 }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use nalgebra::{DMatrix, DMatrixViewMut};
+use awr_stats::{Welford, quantile};
 
 use crate::evidence::Demonstration;
 use crate::features::feature_frames;
 use crate::motion::joint_scales;
-use crate::series::{column_deviations, interpolate, quantile};
+use crate::series::{interpolate};
 
 /// The least moving time between two keyframes, in seconds.
 const SPACING: f32 = 0.14;
@@ -52,12 +53,12 @@ impl<'a> Keyframes<'a> {
 
     /// A row a keyframe, and how many of its first columns are joint states. The rest are image features.
     /// Each kind has a total variance of at most 1.
-    pub fn joints_and_pictures(&self) -> (DMatrix<f32>, usize) {
+    pub fn joints_and_features(&self) -> (DMatrix<f32>, usize) {
         let (width, features) =
             (self.episodes[0].state.len() / self.episodes[0].length, self.features[0].len());
         let row = |(episode, frame): (usize, &usize)| &self.episodes[episode].state[frame * width..][..width];
         let states: Vec<&[f32]> = self.owners().zip(&self.frames).map(row).collect();
-        let deviations = column_deviations(self.features.iter().copied(), features);
+        let deviations = Welford::of(features, self.features.iter().copied()).std;
         let deviations: Vec<_> = deviations.iter().map(|deviation| deviation.max(1e-3)).collect();
 
         let mut both = DMatrix::zeros(states.len(), width + features);

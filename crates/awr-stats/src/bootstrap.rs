@@ -1,9 +1,9 @@
 //! 95% percentile bootstrap intervals, by resampling episodes.
 
-use awr_reward::{mean, quantile, roc_auc};
-use rand::{SeedableRng, seq::IndexedRandom};
-use rand_chacha::ChaCha8Rng;
+use rand::{SeedableRng, rngs::ChaCha8Rng, seq::IndexedRandom};
 use serde::Serialize;
+
+use crate::{ranks::roc_auc, summary::{mean, quantile}};
 
 const RESAMPLES: usize = 2000;
 
@@ -50,8 +50,8 @@ impl Estimate {
             });
             statistic(drawn.each_ref().map(Vec::as_slice))
         };
-        let spread: Option<Vec<f32>> = (smallest > 1).then(|| (0..RESAMPLES).map(resample).collect());
-        let [low, high] = [0.025, 0.975].map(|share| spread.as_ref().map(|spread| quantile(spread, share)));
+        let resampled: Option<Vec<f32>> = (smallest > 1).then(|| (0..RESAMPLES).map(resample).collect());
+        let [low, high] = [0.025, 0.975].map(|share| resampled.as_ref().map(|resampled| quantile(resampled, share)));
         Some(Self {
             value: statistic(groups),
             low,

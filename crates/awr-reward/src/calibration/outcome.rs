@@ -1,8 +1,10 @@
 //! How well each episode ends: 1 is the end of a good episode, and 0 looks like the task's first half.
 
-use crate::keyframes::Keyframes;
-use crate::regression::Regression;
-use crate::series::{mean, quantile, ramp};
+use awr_stats::{mean, quantile};
+
+use super::keyframes::Keyframes;
+use super::regression::Regression;
+use crate::series::{ramp};
 
 const ROUNDS: usize = 5;
 /// Over these stages a good episode comes to look done.
@@ -29,13 +31,13 @@ pub fn labelled(failed: Option<bool>) -> Option<f32> {
     failed.map(|failed| if failed { 0.0 } else { 1.0 })
 }
 
-/// Fits "the task is done" to the pictures, and reads the fit at each episode's end.
+/// Fits "the task is done" to the image features, and reads the fit at each episode's end.
 ///
 /// A failed ending resembles the unfinished frames of other episodes, so it scores lower. Each round
 /// then stops calling the low endings done, which sharpens the next. The rounds are averaged because the
 /// late ones drift toward any difference between endings. `taught` is a trusted model's opinion.
 pub fn estimate(
-    pictures: &Regression,
+    by_image: &Regression,
     keyframes: &Keyframes,
     stages: &[f32],
     labels: &[Option<bool>],
@@ -50,7 +52,7 @@ pub fn estimate(
     let mut sums = vec![0.0; labels.len()];
     for round in 1..=ROUNDS {
         let done = |(episode, &stage): (usize, &f32)| ramp(stage, FINISHING) * completion(outcomes[episode]);
-        let fit = pictures.predict_one(&keyframes.owners().zip(stages).map(done).collect::<Vec<_>>());
+        let fit = by_image.predict_one(&keyframes.owners().zip(stages).map(done).collect::<Vec<_>>());
         let (starts, ends): (Vec<f32>, Vec<f32>) = (keyframes.spans.iter())
             .map(|span| (&fit[span.clone()], ending.min(span.len())))
             .map(|(fit, count)| (mean(&fit[..count]), mean(&fit[fit.len() - count..])))
