@@ -1,7 +1,6 @@
 //! The cheap image features that calibration reads.
 
-
-use awr_stats::{std_dev, mean};
+use awr_stats::{mean, std_dev};
 
 pub const FEATURE_MODEL: &str = "facebook/dinov2-small";
 /// The side of the square that a frame is stretched to.

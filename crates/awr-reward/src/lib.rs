@@ -13,7 +13,9 @@ mod weighting;
 
 pub use calibration::{Calibration, calibrate};
 pub use evidence::{Demonstration, Evidence};
-pub use features::{FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, feature_frames, minmax_pool};
+pub use features::{
+    FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, feature_frames, minmax_pool,
+};
 pub use motion::clocks;
 pub use series::linspace_indices;
 pub use topreward::{Curve, Probe, RewardSettings, Sampling, SignalCheck, probe_episodes, wrong_instruction};

@@ -1,9 +1,9 @@
 //! Moving time: a clock that stops whenever the arm does.
 
-use awr_stats::{Welford};
+use awr_stats::Welford;
 
 use crate::evidence::Demonstration;
-use crate::series::{ramp};
+use crate::series::ramp;
 
 /// Speed is measured from this many seconds before a step to as many after, which evens out tremor.
 const REACH: f64 = 0.1;

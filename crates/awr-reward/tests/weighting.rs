@@ -3,7 +3,7 @@
 mod toy;
 
 use awr_reward::{Curve, Demonstration, Evidence, WeightSettings, Weighting, calibrate, weights};
-use toy::{RIG, Take, SETTINGS, marked_mean, mean, record, weigh, weigh_with, with_evidence};
+use toy::{RIG, SETTINGS, Take, marked_mean, mean, record, weigh, weigh_with, with_evidence};
 
 /// Every third take pauses.
 fn takes(count: usize) -> Vec<Take> {
@@ -117,8 +117,7 @@ fn outside_progress_needs_no_annotations_and_may_have_gaps() {
     progress[2].fill(f32::NAN);
     let settings = WeightSettings { progress: Some(&progress), ..SETTINGS };
     assert!(
-        with_evidence(&takes, false, |e| refusal("rabc", e, &settings))
-            .contains("no value for episode 2")
+        with_evidence(&takes, false, |e| refusal("rabc", e, &settings)).contains("no value for episode 2")
     );
 }
 
@@ -126,8 +125,9 @@ fn outside_progress_needs_no_annotations_and_may_have_gaps() {
 fn a_weighting_that_equals_bc_says_so() {
     let mut takes = takes(3);
     label(&mut takes, &[]);
-    let notes =
-        with_evidence(&takes, false, |e| weights(&["bc", "filtered"].map(|name| name.parse().unwrap()), e, &SETTINGS).unwrap().notes);
+    let notes = with_evidence(&takes, false, |e| {
+        weights(&["bc", "filtered"].map(|name| name.parse().unwrap()), e, &SETTINGS).unwrap().notes
+    });
     assert!(notes.len() == 1 && notes[0].contains("`filtered` weights every frame equally"), "{notes:?}");
 }
 
@@ -143,11 +143,8 @@ fn bad_evidence_is_refused() {
     assert!(refuse("top-awr", |episode| episode.curve = None).contains("awr annotate"));
     assert!(refuse("calibrated", |episode| episode.features = &[]).contains("awr annotate"));
     assert!(
-        refuse("calibrated", |episode| episode.features = &episode.features[1..])
-            .contains("image features")
+        refuse("calibrated", |episode| episode.features = &episode.features[1..]).contains("image features")
     );
     label(&mut takes, &[0, 1, 2, 3, 4, 5, 6, 7]);
-    assert!(
-        with_evidence(&takes, false, |e| refusal("filtered", e, &SETTINGS)).contains("a weight of 0")
-    );
+    assert!(with_evidence(&takes, false, |e| refusal("filtered", e, &SETTINGS)).contains("a weight of 0"));
 }

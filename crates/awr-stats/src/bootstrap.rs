@@ -3,7 +3,10 @@
 use rand::{SeedableRng, rngs::ChaCha8Rng, seq::IndexedRandom};
 use serde::Serialize;
 
-use crate::{ranks::roc_auc, summary::{mean, quantile}};
+use crate::{
+    ranks::roc_auc,
+    summary::{mean, quantile},
+};
 
 const RESAMPLES: usize = 2000;
 
@@ -51,7 +54,8 @@ impl Estimate {
             statistic(drawn.each_ref().map(Vec::as_slice))
         };
         let resampled: Option<Vec<f32>> = (smallest > 1).then(|| (0..RESAMPLES).map(resample).collect());
-        let [low, high] = [0.025, 0.975].map(|share| resampled.as_ref().map(|resampled| quantile(resampled, share)));
+        let [low, high] =
+            [0.025, 0.975].map(|share| resampled.as_ref().map(|resampled| quantile(resampled, share)));
         Some(Self {
             value: statistic(groups),
             low,

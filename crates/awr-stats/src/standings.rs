@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::{intervals::{ALPHA, Corrected, Gap, Interval, NEGLIGIBLE, Sample, holm}, sheet::{Name, Policy, Sheet, Trial}};
+use crate::{
+    intervals::{ALPHA, Corrected, Gap, Interval, NEGLIGIBLE, Sample, holm},
+    sheet::{Name, Policy, Sheet, Trial},
+};
 
 /// Two policies are compared start by start if at least this share of their trials has a partner.
 const PAIRED_SHARE: f64 = 0.8;

@@ -1,19 +1,17 @@
 //! The command line, and how its flags override a config file.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
-use awr_reward::Arm;
-use awr_vlm::Arithmetic;
-use clap::{Args, Parser, Subcommand};
-
-use crate::{
-    compare,
-    config::{Config, PolicyName},
-    eval,
+use awr_core::{Device, PrecisionPolicy};
+use awr_reward::Weighting;
+use awr_run::{
+    Config, Options, Run,
     ids::{Ids, Shard},
-    machine::Device,
 };
+use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
+
+use crate::{compare, eval, serve::Address, terminal::Terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,7 +43,7 @@ pub enum Command {
         #[command(flatten)]
         training: Training,
     },
-    /// Score the progress of every episode with a vision-language model
+    /// Score the progress of every episode with a frozen-language model
     Annotate {
         #[command(flatten)]
         target: Target,
@@ -115,12 +113,12 @@ pub struct Common {
     /// A TOML file, or a built-in preset: demo, so100, paper
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// cpu, cuda, cuda:N, or cuda:0,1 to train on several cards [default: cpu]
+    /// cpu, cuda, cuda:N, or cuda:0,1 to train on several GPUs [default: cpu]
     #[arg(long)]
     device: Option<Device>,
     /// f32, bf16, int16, mixed or int8 [default: the fastest here that stays close to f32]
     #[arg(long)]
-    precision: Option<Arithmetic>,
+    precision: Option<PrecisionPolicy>,
 }
 
 #[derive(Args)]
@@ -159,7 +157,7 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Scoring")]
 pub struct Scoring {
-    /// The vision-language model: a Hub id or a folder. Or a remote one, which is sent the frames:
+    /// The frozen-language model: a Hub id or a folder. Or a remote one, which is sent the frames:
     /// http://HOST:PORT/v1, openai:NAME or gemini:NAME
     #[arg(long, value_name = "ID|DIR|URL")]
     model: Option<String>,
@@ -187,14 +185,13 @@ pub struct Annotating {
 #[command(next_help_heading = "Training")]
 pub struct Training {
     /// [default: smolvla]
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    policy: Option<PolicyName>,
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = PossibleValuesParser::new(awr_run::config::policy_names()))]
+    policy: Option<String>,
     /// A policy to start from, or `none` [default without --config: lerobot/smolvla_base]
     #[arg(long, value_name = "ID|DIR")]
     init: Option<String>,
-    /// Of bc, top-awr, calibrated, rabc, filtered, shuffled, clock [default: the first three]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    arms: Option<Vec<Arm>>,
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help = weightings_help())]
+    arms: Option<Vec<Weighting>>,
     /// [default: 20000; 30000 for pi0; 6000 for compact]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
@@ -209,17 +206,16 @@ pub struct Training {
     progress: Option<PathBuf>,
 }
 
-#[derive(Args)]
-pub struct Address {
-    /// Anyone who can reach this address can use the policy
-    #[arg(long, default_value = "127.0.0.1")]
-    pub host: IpAddr,
-    /// 0 takes any free port
-    #[arg(long, default_value_t = 8000)]
-    pub port: u16,
-    /// Each connection's noise starts from this
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
+fn weightings_help() -> String {
+    let names = |weightings: &[Weighting]| Vec::from_iter(weightings.iter().map(|it| it.name)).join(", ");
+    format!("The weightings to train, of {} [default: {}]", names(Weighting::ALL), names(&Weighting::DEFAULT))
+}
+
+impl Target {
+    pub fn open(self, config: Config) -> Result<Run> {
+        let Self { dataset, out, overwrite, shard, .. } = self;
+        Run::open(&dataset, config, Options { out, overwrite, shard }, Arc::new(Terminal::default()))
+    }
 }
 
 /// Copies the named flags, where given, over the same names in a table of the config.

@@ -1,21 +1,18 @@
 //! `awr compare`: which policy won, from a sheet of trials.
 
 mod blank;
-mod sheet;
-mod standings;
-mod statistics;
 mod table;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use awr_reward::Weighting;
+use awr_run::robot::PRETRAINED;
+use awr_stats::{sheet::Sheet, standings::Standings};
 use clap::Args;
 
-use self::{blank::Plan, sheet::Sheet, standings::Standings};
+use self::blank::BlankSheet;
 use crate::terminal;
-
-/// The name of the policy that training started from.
-pub const UNTUNED: &str = "pretrained";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,25 +29,24 @@ pub struct Arguments {
     #[arg(long, requires_all = ["task", "subtasks"])]
     blank: bool,
     #[command(flatten)]
-    plan: Plan,
+    blank_sheet: BlankSheet,
 }
 
 pub fn compare(arguments: &Arguments) -> Result<()> {
     let name = arguments.sheet.display();
     if arguments.blank {
-        let trials = arguments.plan.write(&arguments.sheet)?;
-        terminal::result(format_args!(
+        let trials = arguments.blank_sheet.write(&arguments.sheet)?;
+        return terminal::result(format_args!(
             "Wrote {trials} trials to {name}. Run them from the top, with the scene set alike for all \
              trials of one start, and fill in `subtasks done`."
         ));
-        return Ok(());
     }
     let sheet = Sheet::read(&arguments.sheet).with_context(|| format!("cannot read the trials in {name}"))?;
-    let standings = Standings::of(&sheet, arguments.baseline.as_deref())?;
-    terminal::notes(&standings.notes);
+    let usual = Vec::from_iter([PRETRAINED].into_iter().chain(Weighting::ALL.iter().map(|it| it.name)));
+    let standings = Standings::of(&sheet, arguments.baseline.as_deref(), &usual)?;
+    standings.notes.iter().for_each(terminal::note);
     match arguments.json {
         true => terminal::result(serde_json::to_string(&standings)?),
-        false => terminal::result(standings),
+        false => terminal::result(std::fmt::from_fn(|f| table::write(f, &standings))),
     }
-    Ok(())
 }

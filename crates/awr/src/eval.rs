@@ -1,42 +1,32 @@
-//! `awr eval`: the paper's experiments, its ablations and its baselines, each beside its controls.
+//! `awr eval`: its flags, and its results as a table.
 
-mod asking;
-mod baselines;
-mod bootstrap;
-mod gvl;
-mod stages;
-mod summary;
-mod table;
-mod tokens;
+use std::{fmt, path::PathBuf};
 
-use std::path::PathBuf;
-
-use anyhow::{Result, ensure};
-use awr_data::Episode;
-use clap::{Args, ValueEnum};
-use serde::Serialize;
-
-use self::{
-    asking::Asked,
-    summary::{Method, Reading, Truth},
-    tokens::AnswerToken,
+use anyhow::Result;
+use awr_run::{
+    Run,
+    eval::{EvalSettings, Experiment, FILE, Results},
 };
-use crate::{
-    annotate::{self, Annotations, Record, Scoring, failures},
-    config::Config,
-    folder::{Run, write_json},
-    ids::Ids,
-    report, terminal,
+use awr_stats::bootstrap::Estimate;
+use clap::{
+    Args,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
 
-pub const FILE: &str = "eval.json";
-const FORMAT_VERSION: u64 = 1;
+use crate::terminal;
+
+const HEADS: [&str; 6] = ["VOC", "frozen", "reversed", "wrong task", "success AUC", "stage error"];
+/// The most tasks listed, and the most characters of each.
+const TASKS: usize = 20;
+const TASK_WIDTH: usize = 80;
+/// Of the first column.
+const NAMES: usize = 22;
 
 #[derive(Args)]
 #[command(next_help_heading = "Evaluation")]
 pub struct Arguments {
     /// [default: all that the model can run]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true, value_parser = experiments())]
     experiments: Option<Vec<Experiment>>,
     /// A JSON file of subtasks by episode, with start_second and end_second [default: the dataset's]
     #[arg(long, value_name = "FILE")]
@@ -49,158 +39,70 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Experiment {
-    /// log p(True) after each prefix
-    Topreward,
-    /// Progress fitted across episodes; needs annotations, and makes them if there are none
-    Calibrated,
-    /// TOPReward with the user's turn closed
-    ChatTemplate,
-    /// The likelihood of the instruction itself, in place of "True"
-    Instruction,
-    /// Which answer best tells success from failure
-    AnswerToken,
-    /// TOPReward with other numbers of prefixes
-    Prefixes,
-    /// Percentages that the model writes for shuffled frames
-    Gvl,
-    /// Likeness to the episode's last frame
-    Similarity,
-    /// Elapsed time
-    Clock,
+fn experiments() -> impl TypedValueParser<Value = Experiment> {
+    let names =
+        PossibleValuesParser::new(Experiment::ALL.map(|(_, name, help)| PossibleValue::new(name).help(help)));
+    let named = |name: String| Experiment::ALL.iter().find(|known| known.1.eq_ignore_ascii_case(&name));
+    names.try_map(move |name| named(name).map(|known| known.0).ok_or("there is no such experiment"))
 }
 
-impl Experiment {
-    fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+pub fn eval(run: &Run, Arguments { experiments, subtasks, seed, json }: Arguments) -> Result<()> {
+    let results = awr_run::eval(run, &EvalSettings { experiments, subtasks, seed })?;
+    match json {
+        true => terminal::result(serde_json::to_string(&results)?),
+        false => terminal::result(fmt::from_fn(|f| table(f, &results))),
     }
 }
 
-#[derive(Serialize)]
-struct Results<'a> {
-    format_version: u64,
-    #[serde(flatten)]
-    scoring: &'a Scoring,
-    seed: u64,
-    episodes: usize,
-    methods: Vec<Method<'a>>,
-    answer_tokens: Vec<AnswerToken>,
-    notes: Vec<String>,
+fn heads(f: &mut fmt::Formatter, first: &str, heads: &[&str]) -> fmt::Result {
+    write!(f, "{first:<NAMES$}")?;
+    heads.iter().try_for_each(|head| write!(f, "{head:>14}"))?;
+    writeln!(f)
 }
 
-/// What every experiment runs on.
-struct Subjects<'a> {
-    run: &'a Run,
-    config: &'a Config,
-    scoring: &'a Scoring,
-    episodes: &'a [&'a Episode],
-    seed: u64,
-}
-
-pub fn eval(run: &Run, config: &Config, arguments: &Arguments) -> Result<()> {
-    ensure!(run.shard.is_none(), "--shard goes with `awr annotate` or `awr train`, not with `awr eval`");
-    ensure!(!run.overwrite, "`awr eval` replaces no annotations; give --overwrite to `awr annotate`");
-    let record = Record::read(&run.folder)?;
-    record.iter().try_for_each(|record| record.scoring.check_dataset(run))?;
-    let scoring = Scoring::resolve(run, config, record.as_ref().map(|record| &record.scoring))?;
-    let finished = record.filter(|record| !record.episodes.is_empty());
-
-    let ids =
-        config.dataset.episodes.clone().or(finished.as_ref().map(|record| Ids(record.episodes.clone())));
-    let episodes = run.select(ids.as_ref(), &[run.dataset.camera(&scoring.camera)?])?;
-    let named = config.dataset.failed.clone().or(finished.as_ref().and_then(|r| r.failed.clone().map(Ids)));
-    let failed = failures(run, &episodes, named.as_ref())?;
-    let truth = Truth { stages: stages::read(run, &episodes, arguments.subtasks.as_deref())?, failed };
-    let mut notes = truth.notes();
-    let experiments = choose(arguments, &scoring, finished.as_ref(), &truth, &mut notes)?;
-
-    let record = match finished {
-        None if experiments.contains(&Experiment::Calibrated) => {
-            annotate::complete(run, config)?.map(|(record, _)| record)
-        }
-        finished => finished.filter(|record| record.scoring == scoring),
+/// The values on one line, and their intervals under them.
+fn row(f: &mut fmt::Formatter, name: &str, estimates: &[Option<Estimate>]) -> fmt::Result {
+    let line = |cell: fn(Option<Estimate>) -> Option<String>, otherwise: &str| -> String {
+        estimates
+            .iter()
+            .map(|&estimate| format!("{:>14}", cell(estimate).as_deref().unwrap_or(otherwise)))
+            .collect()
     };
-    let subjects = Subjects { run, config, scoring: &scoring, episodes: &episodes, seed: arguments.seed };
-    let calibrated = record.as_ref().filter(|_| experiments.contains(&Experiment::Calibrated));
-    let annotated = calibrated.map(|record| annotated(&subjects, record)).transpose()?;
-    let asked = Asked::gather(&subjects, &experiments, record.is_some())?;
-    notes.extend(asked.notes());
+    writeln!(f, "{name:<NAMES$}{}", line(|estimate| Some(format!("{:.3}", estimate?.value)), "-"))?;
+    match line(|estimate| Some(format!("{:.2}..{:.2}", estimate?.low?, estimate?.high?)), "").trim_end() {
+        "" => Ok(()),
+        intervals => writeln!(f, "{:NAMES$}{intervals}", ""),
+    }
+}
 
-    let (mut methods, mut answer_tokens) = (vec![], vec![]);
-    for &experiment in &experiments {
-        let one = |readings: Vec<Reading>| vec![(experiment.name(), readings)];
-        let named = match (experiment, &annotated) {
-            (Experiment::AnswerToken, _) => {
-                answer_tokens = tokens::rank(asked.traces(experiment), &truth.failed, arguments.seed);
-                continue;
+fn table(f: &mut fmt::Formatter, results: &Results) -> fmt::Result {
+    writeln!(f, "{} episodes, {}, 95% bootstrap intervals", results.episodes, results.scoring.model.model)?;
+    if let Some(first) = results.methods.first() {
+        heads(f, "", &HEADS)?;
+        for method in &results.methods {
+            row(f, &method.method, &[&method.voc.0[..], &[method.success_auc, method.stage_error]].concat())?;
+        }
+        writeln!(f, "A VOC means something only where it is above its controls.")?;
+        if first.tasks.len() > 1 {
+            writeln!(f)?;
+            heads(f, &first.method, &HEADS[..4])?;
+            for task in first.tasks.iter().take(TASKS) {
+                writeln!(f, "{:?}", task.task.chars().take(TASK_WIDTH).collect::<String>())?;
+                row(f, "", &task.voc.0)?;
             }
-            (Experiment::Calibrated, Some((all, annotations))) => one(baselines::calibrated(
-                &subjects,
-                all,
-                annotations,
-                asked.traces(Experiment::Topreward),
-                &mut notes,
-            )?),
-            (Experiment::Similarity, _) => one(baselines::similarity(&subjects)?),
-            (Experiment::Clock, _) => one(baselines::clock(&subjects)),
-            (Experiment::Prefixes, _) => asked.by_prefix_count(scoring.model.prefixes),
-            (Experiment::Gvl, _) => one(asked.traces(experiment).iter().map(gvl::reading).collect()),
-            _ => one(asked.traces(experiment).iter().map(asking::Traces::reading).collect()),
-        };
-        methods
-            .extend(named.into_iter().map(|(name, readings)| Method::new(name, readings, &subjects, &truth)));
-    }
-
-    let (format_version, seed, episodes) = (FORMAT_VERSION, arguments.seed, episodes.len());
-    let results =
-        Results { format_version, scoring: &scoring, seed, episodes, methods, answer_tokens, notes };
-    write_json(&run.folder.join(FILE), &results)?;
-    terminal::result(if arguments.json { serde_json::to_string(&results)? } else { results.to_string() });
-    report::write(run, config)
-}
-
-/// The experiments to run, in the order of the table. One that cannot run is an error if it was named, and
-/// otherwise a note.
-fn choose(
-    arguments: &Arguments,
-    scoring: &Scoring,
-    record: Option<&Record>,
-    truth: &Truth,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Experiment>> {
-    let obstacle = |experiment| match experiment {
-        Experiment::Calibrated if record.is_some_and(|record| record.scoring != *scoring) => {
-            Some("the folder's annotations were made with other settings; choose another folder with --out")
-        }
-        Experiment::Instruction if awr_remote::is_remote(&scoring.model.model) => {
-            Some("it needs a local model")
-        }
-        Experiment::AnswerToken if !truth.has_both_outcomes() => {
-            Some("it needs successes and failures; name the failures with --failed")
-        }
-        _ => None,
-    };
-    let mut chosen = vec![];
-    for &experiment in Experiment::value_variants() {
-        match (arguments.experiments.as_ref().map(|named| named.contains(&experiment)), obstacle(experiment))
-        {
-            (Some(false), _) => {}
-            (_, None) => chosen.push(experiment),
-            (Some(true), Some(why)) => anyhow::bail!("cannot run `{}`: {why}", experiment.name()),
-            (None, Some(why)) => notes.push(format!("`{}` is left out: {why}.", experiment.name())),
         }
     }
-    Ok(chosen)
-}
-
-/// All the annotated episodes, since calibration learns from those that are not evaluated too.
-fn annotated<'a>(subjects: &Subjects<'a>, record: &Record) -> Result<(Vec<&'a Episode>, Annotations)> {
-    let Subjects { run, config, episodes, .. } = *subjects;
-    let ids = episodes.iter().map(|episode| episode.id);
-    let lacking: Ids = ids.filter(|id| record.episodes.binary_search(id).is_err()).collect();
-    ensure!(lacking.0.is_empty(), "episodes {lacking} are not annotated; run `awr annotate` with them");
-    let all = record.episodes_in(run);
-    let annotations = Annotations::read(run, record, config.device.unwrap_or_default(), &all)?;
-    Ok((all, annotations))
+    if !results.answer_tokens.is_empty() {
+        writeln!(f)?;
+        heads(f, "answer token", &["p(success)", "p(failure)", "success AUC"])?;
+        for token in &results.answer_tokens {
+            let exact = |value| Some(Estimate { value, low: None, high: None, episodes: 0 });
+            let estimates = [exact(token.on_success), exact(token.on_failure), token.success_auc];
+            row(f, &format!("{:?}", token.token), &estimates)?;
+        }
+        writeln!(f, "These are picked on the same episodes, so the first ones' AUC flatters them.")?;
+    }
+    writeln!(f)?;
+    results.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
+    write!(f, "{FILE} has every method by task and by episode.")
 }

@@ -8,14 +8,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use awr_data::{Image, Video, limits};
 use awr_reward::Curve;
+use awr_run::{Config, scoring::ScorerSettings};
+use awr_vlm::{Scorer, remote};
 use serde_json::json;
 
-use crate::{
-    config::Config,
-    model::{Model, Need},
-    score::ModelSettings,
-    terminal,
-};
+use crate::terminal::{self, Terminal};
 
 /// As the model sees a recorded video.
 const A_SECOND: f64 = 2.;
@@ -42,19 +39,23 @@ impl Pace {
 
 /// `path` is an MP4 file, or `-` for PPM images that arrive on stdin at `fps`.
 pub fn follow(path: &Path, fps: Option<f64>, task: &str, json: bool, config: &Config) -> Result<()> {
-    let settings = ModelSettings::resolve(config, None)?;
-    let remote = "--follow needs a local model, since a server would be sent every earlier frame again";
-    ensure!(!awr_remote::is_remote(&settings.model), remote);
+    let terminal = &Terminal::default();
+    let settings = ScorerSettings::resolve(config, None, terminal)?;
+
+    ensure!(
+        !remote::is_remote(&settings.model),
+        "--follow needs a local model, since a server would be sent every earlier frame again"
+    );
     let arrivals: Box<dyn Iterator<Item = Arrival>> = match (path == Path::new("-"), fps) {
         (true, fps) => Box::new(from_stdin(fps.unwrap_or(A_SECOND))?),
         (false, None) => Box::new(from_file(path)?),
         (false, Some(_)) => bail!("--fps is for frames on stdin; {} has times of its own", path.display()),
     };
-    let Model::Local(scorer) = settings.load(config, Need::LogProbabilities)? else { bail!(remote) };
+    let scorer = settings.load_local(config, terminal)?;
     let mut follower = scorer.follow(task, settings.max_frames.unwrap_or(scorer.default_max_frames()))?;
     terminal::note("Ready. A score can rise with a video's length alone; `awr eval` checks for that.");
     if !json {
-        terminal::result("frame  seconds  log p(True)  success score");
+        terminal::result("frame  seconds  log p(True)  success score")?;
     }
 
     let mut recent: Vec<f32> = vec![];

@@ -1,41 +1,30 @@
-//! The commands. They join the other crates, and own the run folder and the terminal.
+//! The commands: flags, the terminal, the report and the server. The pipeline itself is `awr-run`.
 
-mod annotate;
 mod cli;
 mod compare;
-mod config;
-mod deploy;
 mod eval;
-mod features;
-mod fit;
-mod folder;
 mod follow;
-mod ids;
-mod machine;
-mod model;
+mod pipeline;
 mod report;
 mod score;
 mod serve;
-mod showing;
 mod terminal;
-mod train;
-mod vision;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use crate::{
-    cli::{Cli, Command},
-    folder::Run,
-};
+use crate::cli::{Cli, Command};
 
 /// It keeps freed pages. With the system's allocator, faulting in each new tensor costs as much as using it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // Every step frees its activations and then wants as much again, so pages are kept for minutes instead of a
+    // second. mimalloc's options are not thread-safe, and there is no other thread yet.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 300_000);
     match dispatch(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -49,15 +38,17 @@ fn dispatch(command: Command) -> Result<()> {
     let config = command.config()?;
     match command {
         Command::Run { target, .. } => {
-            let run = Run::open(&target, &config)?;
-            train::check(&run, &config)?;
-            annotate::annotate(&run, &config)?;
-            train::train(&run, &config)
+            let run = target.open(config)?;
+            awr_run::train::check(&run)?;
+            pipeline::annotate(&run)?;
+            pipeline::train(&run)
         }
-        Command::Annotate { target, .. } => annotate::annotate(&Run::open(&target, &config)?, &config),
-        Command::Train { target, .. } => train::train(&Run::open(&target, &config)?, &config),
+        Command::Annotate { target, .. } => pipeline::annotate(&target.open(config)?),
+        Command::Train { target, .. } => pipeline::train(&target.open(config)?),
         Command::Eval { target, arguments, .. } => {
-            eval::eval(&Run::open(&target, &config)?, &config, &arguments)
+            let run = target.open(config)?;
+            eval::eval(&run, arguments)?;
+            report::write(&run)
         }
         Command::Score { video, task, json, follow: true, fps, .. } => {
             follow::follow(&video, fps, &task, json, &config)
@@ -68,8 +59,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Completions { shell } => {
             let mut script = vec![];
             clap_complete::generate(shell, &mut Cli::command(), "awr", &mut script);
-            terminal::result(String::from_utf8(script)?);
-            Ok(())
+            terminal::result(String::from_utf8(script)?)
         }
     }
 }

@@ -1,27 +1,21 @@
 //! `report.html`: what a run folder holds, as one page that needs nothing else.
 
-mod episodes;
 mod marks;
+mod rows;
 mod strips;
 mod weights;
 
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
-use awr_data::write_atomically;
+use awr_core::files::write_atomically;
+use awr_run::{Run, eval, read_optional, record::Record};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::episodes::{Annotated, Verdict};
-pub use self::weights::Shown;
-use crate::{
-    annotate::Record,
-    config::Config,
-    eval,
-    folder::{Run, read_json},
-    terminal,
-};
+use self::rows::{Annotated, Verdict};
 
+pub use self::weights::Shown;
 const FILE: &str = "report.html";
 /// The episodes that the terminal shows.
 const SHORT: usize = 5;
@@ -36,23 +30,23 @@ pub struct Page {
 }
 
 /// Brings the page up to date, with the weights of the last training if there has been one.
-pub fn write(run: &Run, config: &Config) -> Result<()> {
-    Page::new(run, config, Shown::Trained)?.write(run)
+pub fn write(run: &Run) -> Result<()> {
+    Page::new(run, Shown::Trained)?.write(run)
 }
 
 impl Page {
-    pub fn new(run: &Run, config: &Config, shown: Shown) -> Result<Self> {
+    pub fn new(run: &Run, shown: Shown) -> Result<Self> {
         let gather = || {
             let fingerprint = run.dataset.fingerprint()?;
             let record = Record::read(&run.folder)?.filter(|record| {
                 !record.episodes.is_empty() && record.scoring.dataset_fingerprint == fingerprint
             });
-            let evaluation: Option<Value> = read_json(&run.folder.join(eval::FILE))?;
+            let evaluation: Option<Value> = read_optional(&run.folder.join(eval::FILE))?;
             let name = run.folder.canonicalize()?;
             anyhow::Ok(Self {
                 name: name.file_name().unwrap_or_default().to_string_lossy().into(),
-                annotated: record.map(|record| Annotated::new(run, config, &record, shown)).transpose()?,
-                training: read_json(&run.folder.join("curves.json"))?,
+                annotated: record.map(|record| Annotated::new(run, &record, shown)).transpose()?,
+                training: read_optional(&run.folder.join("curves.json"))?,
                 evaluation: evaluation
                     .filter(|results| results["dataset_fingerprint"] == fingerprint)
                     .map(without_episodes),
@@ -64,7 +58,7 @@ impl Page {
     pub fn write(&self, run: &Run) -> Result<()> {
         let path = run.folder.join(FILE);
         write_atomically(&path, html(self)?)?;
-        terminal::note(format_args!("The report is {}", path.display()));
+        run.reporter.note(&format!("The report is {}", path.display()));
         Ok(())
     }
 

@@ -4,15 +4,17 @@
 //! by a binary message of actions or by a text message that says what was wrong.
 
 mod message;
-mod robot;
+mod observation;
 
 use std::{
-    net::{TcpListener, TcpStream},
+    net::{IpAddr, TcpListener, TcpStream},
     sync::atomic::{AtomicUsize, Ordering},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
+use awr_run::{Config, inference::Inference};
+use clap::Args;
 use tungstenite::{
     Error, Message,
     handshake::server::{Callback, ErrorResponse, Request, Response},
@@ -20,8 +22,7 @@ use tungstenite::{
     protocol::WebSocketConfig,
 };
 
-use self::robot::Robot;
-use crate::{cli::Address, config::Config, terminal};
+use crate::terminal::{self, Terminal};
 
 /// In bytes: four raw 1080p frames fit.
 const MESSAGE_LIMIT: usize = 32 << 20;
@@ -29,14 +30,27 @@ const CONNECTION_LIMIT: usize = 16;
 /// For a client to finish its handshake, or to take a reply.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Args)]
+pub struct Address {
+    /// Anyone who can reach this address can use the policy
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: IpAddr,
+    /// 0 takes any free port
+    #[arg(long, default_value_t = 8000)]
+    pub port: u16,
+    /// Each connection's noise starts from this
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
 pub fn serve(policy: &str, address: &Address, config: &Config) -> Result<()> {
-    let robot = Robot::load(policy, config)?;
+    let policy = Inference::load(policy, config, &Terminal::default())?;
     let Address { host, port, seed } = *address;
     let listener = TcpListener::bind((host, port))
         .with_context(|| format!("cannot listen on {host} port {port}; choose another --host or --port"))?;
-    terminal::result(format_args!("ws://{}", listener.local_addr()?));
+    terminal::result(format_args!("ws://{}", listener.local_addr()?))?;
 
-    let (robot, open) = (&robot, &AtomicUsize::new(0));
+    let (policy, open) = (&policy, &AtomicUsize::new(0));
     std::thread::scope(|scope| {
         for stream in listener.incoming().flatten() {
             if open.load(Ordering::Relaxed) >= CONNECTION_LIMIT {
@@ -45,7 +59,7 @@ pub fn serve(policy: &str, address: &Address, config: &Config) -> Result<()> {
             }
             open.fetch_add(1, Ordering::Relaxed);
             scope.spawn(move || {
-                if let Err(error) = converse(stream, robot, seed) {
+                if let Err(error) = converse(stream, policy, seed) {
                     terminal::note(format_args!("Lost a client: {error:#}"));
                 }
                 open.fetch_sub(1, Ordering::Relaxed);
@@ -69,7 +83,7 @@ impl Callback for RefuseBrowsers {
     }
 }
 
-fn converse(stream: TcpStream, robot: &Robot, mut seed: u64) -> Result<()> {
+fn converse(stream: TcpStream, policy: &Inference, mut seed: u64) -> Result<()> {
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
@@ -79,12 +93,13 @@ fn converse(stream: TcpStream, robot: &Robot, mut seed: u64) -> Result<()> {
         .map_err(|error| anyhow!("no websocket handshake: {error}"))?;
     // A robot may rest between episodes for as long as it likes.
     socket.get_ref().set_read_timeout(None)?;
-    socket.send(Message::binary(rmp_serde::to_vec_named(&robot.metadata())?))?;
+    socket.send(Message::binary(rmp_serde::to_vec_named(&observation::metadata(policy))?))?;
     loop {
         let reply = match socket.read() {
             Ok(Message::Binary(bytes)) => {
                 let start = Instant::now();
-                robot.act(&bytes, seed).and_then(|actions| message::reply(&actions, start.elapsed()))
+                observation::answer(policy, &bytes, seed)
+                    .and_then(|actions| message::reply(&actions, start.elapsed()))
             }
             Ok(Message::Text(_)) => Err(anyhow!("send each observation as a binary msgpack message")),
             Ok(_) => continue,

@@ -7,11 +7,11 @@
 
 use std::ops::Range;
 
+use awr_stats::quantile;
 use nalgebra::{DMatrix, DVector};
-use awr_stats::{quantile};
 
 use super::regression::Regression;
-use crate::series::{bell};
+use crate::series::bell;
 
 const ROUNDS: usize = 6;
 /// Stages per keyframe of a brisk episode: a slower one advances by fewer.

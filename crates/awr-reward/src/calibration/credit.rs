@@ -2,7 +2,7 @@
 
 use awr_stats::{mean, quantile};
 
-use crate::series::{steps};
+use crate::series::steps;
 
 /// A step earns full credit from this quantile of the steps that gain. Careful is not worse than fast.
 const FULL_PACE: f32 = 0.3;

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use nalgebra::{DMatrix, DMatrixViewMut};
 use awr_stats::{Welford, quantile};
+use nalgebra::{DMatrix, DMatrixViewMut};
 
 use crate::evidence::Demonstration;
 use crate::features::feature_frames;
 use crate::motion::joint_scales;
-use crate::series::{interpolate};
+use crate::series::interpolate;
 
 /// The least moving time between two keyframes, in seconds.
 const SPACING: f32 = 0.14;

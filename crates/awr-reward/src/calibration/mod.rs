@@ -10,18 +10,18 @@ mod regression;
 mod teacher;
 
 use anyhow::{Result, ensure};
-use awr_stats::{std_dev};
+use awr_stats::std_dev;
 
 use self::alignment::align;
 use self::credit::credit;
-use crate::evidence::{Demonstration, Evidence};
 use self::keyframes::Keyframes;
-use crate::motion::clocks;
 use self::outcome::{SUSPECT, labelled};
-pub(crate) use self::{fit::EpisodeFit, outcome::completion};
 use self::regression::Regression;
-use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
 use self::teacher::{Teacher, mean_by_stage};
+pub(crate) use self::{fit::EpisodeFit, outcome::completion};
+use crate::evidence::{Demonstration, Evidence};
+use crate::motion::clocks;
+use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
 
 /// A task with fewer episodes is not fitted.
 const LEAST_EPISODES: usize = 8;
@@ -76,8 +76,7 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
         };
         positions.into_iter().zip(found).for_each(|(at, fit)| fits[at] = fit);
     }
-    let unsure =
-        |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
+    let unsure = |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
     if evidence.episodes.iter().zip(&fits).any(unsure) {
         notes.push(format!(
             "With fewer than {EPISODES_TO_TRUST} episodes of a task, outcomes are rough and lower the weights only in \
@@ -103,9 +102,7 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
 
 pub(crate) fn suspects(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
     let mut low: Vec<_> = evidence.episodes.iter().zip(fits).collect();
-    low.retain(|(episode, fit)| {
-        episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT
-    });
+    low.retain(|(episode, fit)| episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT);
     low.sort_by(|(_, a), (_, b)| a.outcome.total_cmp(&b.outcome));
     low.iter().map(|(episode, _)| episode.id).collect()
 }

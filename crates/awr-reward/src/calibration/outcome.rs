@@ -4,7 +4,7 @@ use awr_stats::{mean, quantile};
 
 use super::keyframes::Keyframes;
 use super::regression::Regression;
-use crate::series::{ramp};
+use crate::series::ramp;
 
 const ROUNDS: usize = 5;
 /// Over these stages a good episode comes to look done.

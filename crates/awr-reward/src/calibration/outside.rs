@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 
 use super::fit::EpisodeFit;
-use crate::evidence::Evidence;
 use super::outcome::labelled;
-use crate::series::{per_frame, steps};
 use super::teacher::Teacher;
+use crate::evidence::Evidence;
+use crate::series::{per_frame, steps};
 
 /// Takes the curves as they are, with a straight line across any NaN.
 pub fn fits(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<EpisodeFit>> {
@@ -34,8 +34,7 @@ pub fn fits(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<EpisodeFit
         fits.push(EpisodeFit { gains: steps(&progress), progress, outcome: 1.0, trust: 1.0 });
     }
     for positions in evidence.tasks().into_values() {
-        let teacher =
-            Teacher::from_scores(positions.iter().map(|&at| fits[at].progress.clone()).collect());
+        let teacher = Teacher::from_scores(positions.iter().map(|&at| fits[at].progress.clone()).collect());
         let outcomes = teacher.map_or(vec![1.0; positions.len()], |teacher| teacher.outcomes());
         for (at, outcome) in positions.into_iter().zip(outcomes) {
             fits[at].outcome = labelled(evidence.episodes[at].failed).unwrap_or(outcome);

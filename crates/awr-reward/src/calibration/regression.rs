@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use nalgebra::{Cholesky, DMatrix, DMatrixView, Dyn};
 
-use crate::series::{linspace_indices};
+use crate::series::linspace_indices;
 
 /// The fit is a sum over at most this many rows (Nystrom's method), so its cost is linear in the rest.
 const LANDMARKS: usize = 1024;

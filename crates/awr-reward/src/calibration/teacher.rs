@@ -2,9 +2,9 @@
 
 use awr_stats::{mean, quantile};
 
-use crate::evidence::Demonstration;
 use super::keyframes::Keyframes;
 use super::outcome::GOOD_ENDING;
+use crate::evidence::Demonstration;
 use crate::series::{bell, interpolate, weighted_mean};
 use crate::topreward::Curve;
 

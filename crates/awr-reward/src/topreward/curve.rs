@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use awr_stats::{mean, spearman};
 use serde::{Deserialize, Serialize};
 
-use crate::series::{per_frame, linspace_indices};
+use crate::series::{linspace_indices, per_frame};
 
 const EPSILON: f32 = 1e-8;
 const FRAMES_A_SECOND: f64 = 2.0;
@@ -53,7 +53,10 @@ impl Sampling {
         );
         let at_rate = (FRAMES_A_SECOND * length as f64 / fps).ceil() as usize;
         let count = length.min(max_frames).min(prefixes.max(at_rate));
-        Ok(Self { frames: linspace_indices(0, length - 1, count), prefixes: linspace_indices(1, count, prefixes.min(count)) })
+        Ok(Self {
+            frames: linspace_indices(0, length - 1, count),
+            prefixes: linspace_indices(1, count, prefixes.min(count)),
+        })
     }
 
     /// The frame of the episode at which each prefix ends.
@@ -161,7 +164,10 @@ mod tests {
     #[test]
     fn rewards_equal_the_arithmetic() {
         // Gains of 0.5, -0.25 and 0.75, whose exponentials are 1.648721, 0.778801 and 2.117000.
-        assert_close(&curve().rewards(7, RewardSettings::default()), &[2., 2., 1.557602, 1.557602, 2., 2., 2.]);
+        assert_close(
+            &curve().rewards(7, RewardSettings::default()),
+            &[2., 2., 1.557602, 1.557602, 2., 2., 2.],
+        );
         let unclipped = curve().rewards(7, RewardSettings { tau: 1.0, delta_max: 5.0 });
         assert_close(&unclipped, &[1.648721, 1.648721, 0.778801, 0.778801, 2.117, 2.117, 2.117]);
     }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use awr_stats::mean;
 use serde::{Deserialize, Serialize};
-use awr_stats::{mean};
 
 use super::curve::Curve;
 

@@ -1,6 +1,6 @@
 //! Advantage weights: w = min(exp(tau * A), delta_max), lowered in episodes that end badly.
 
-use awr_stats::{std_dev, mean};
+use awr_stats::{mean, std_dev};
 
 use crate::calibration::{EpisodeFit, completion};
 use crate::evidence::{Demonstration, Evidence};

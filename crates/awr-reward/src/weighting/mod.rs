@@ -8,8 +8,8 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 
-pub use self::method::{Available, WeightSettings, Weighting};
 use self::method::Inputs;
+pub use self::method::{Available, WeightSettings, Weighting};
 use crate::evidence::Evidence;
 
 macro_rules! weightings {
@@ -56,13 +56,16 @@ pub fn weights(weightings: &[Weighting], evidence: &Evidence, settings: &WeightS
     settings.reward.check()?;
     let (mut inputs, mut columns) = (Inputs::new(evidence, settings), vec![]);
     for &weighting in weightings {
-        let weights = inputs.weigh(weighting).with_context(|| format!("cannot weight `{weighting}`"))?.concat();
+        let weights =
+            inputs.weigh(weighting).with_context(|| format!("cannot weight `{weighting}`"))?.concat();
         ensure!(
             weights.iter().any(|&weight| weight > 0.0),
             "`{weighting}` gives every frame a weight of 0; check which episodes are labelled as failed"
         );
         if weighting != Weighting::BC && weights.iter().all(|&weight| weight == weights[0]) {
-            inputs.notes.push(format!("`{weighting}` weights every frame equally here, so it learns as `bc` does."));
+            inputs
+                .notes
+                .push(format!("`{weighting}` weights every frame equally here, so it learns as `bc` does."));
         }
         columns.push(weights);
     }

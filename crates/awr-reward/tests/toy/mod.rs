@@ -7,8 +7,12 @@ use std::ops::Range;
 use awr_reward::{Curve, Demonstration, Evidence, RewardSettings, WeightSettings, feature_frames, weights};
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
-pub const SETTINGS: WeightSettings =
-    WeightSettings { reward: RewardSettings { tau: 2.0, delta_max: 2.0 }, chunk_size: 8, seed: 0, progress: None };
+pub const SETTINGS: WeightSettings = WeightSettings {
+    reward: RewardSettings { tau: 2.0, delta_max: 2.0 },
+    chunk_size: 8,
+    seed: 0,
+    progress: None,
+};
 pub const HOME: [f32; 2] = [0.0, 1.0];
 pub const GOAL: f32 = 1.0;
 
@@ -164,8 +168,15 @@ pub fn with_evidence<T>(takes: &[Take], sees_task: bool, then: impl FnOnce(&Evid
 }
 
 /// One weighting's weights, per take and frame.
-pub fn weigh_with(takes: &[Take], weighting: &str, sees_task: bool, settings: &WeightSettings) -> Vec<Vec<f32>> {
-    let all = with_evidence(takes, sees_task, |evidence| weights(&[weighting.parse().unwrap()], evidence, settings).unwrap());
+pub fn weigh_with(
+    takes: &[Take],
+    weighting: &str,
+    sees_task: bool,
+    settings: &WeightSettings,
+) -> Vec<Vec<f32>> {
+    let all = with_evidence(takes, sees_task, |evidence| {
+        weights(&[weighting.parse().unwrap()], evidence, settings).unwrap()
+    });
     let mut frames = all.columns[0].iter().copied();
     takes.iter().map(|take| frames.by_ref().take(take.len()).collect()).collect()
 }

@@ -4,19 +4,16 @@
 use std::{collections::HashSet, path::Path};
 
 use anyhow::{Result, ensure};
-use awr_reward::Arm;
+use awr_core::files::write_atomically;
+use awr_reward::Weighting;
+use awr_run::robot::PRETRAINED;
+use awr_stats::sheet::{COLUMNS, FORMULA_SIGNS, Name, POLICY_LIMIT, SUBTASK_LIMIT, TRIAL_LIMIT};
 use clap::{Args, value_parser};
-use rand::{SeedableRng, seq::SliceRandom};
-use rand_chacha::ChaCha8Rng;
-
-use super::{
-    UNTUNED,
-    sheet::{COLUMNS, FORMULA_SIGNS, Name, POLICY_LIMIT, SUBTASK_LIMIT, TRIAL_LIMIT},
-};
+use rand::{SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
 
 #[derive(Args)]
 #[command(next_help_heading = "With --blank")]
-pub struct Plan {
+pub struct BlankSheet {
     /// What the arm is asked to do; repeat for more tasks
     #[arg(long, value_name = "TEXT", requires = "blank")]
     task: Vec<String>,
@@ -36,10 +33,10 @@ pub struct Plan {
     seed: u64,
 }
 
-impl Plan {
+impl BlankSheet {
     /// Returns the number of trials.
     pub fn write(&self, path: &Path) -> Result<usize> {
-        let usual = [UNTUNED].into_iter().chain(Arm::DEFAULT.map(|arm| arm.name())).map(String::from);
+        let usual = [PRETRAINED].into_iter().chain(Weighting::DEFAULT.map(|it| it.name)).map(String::from);
         let policies = if self.policies.is_empty() { usual.collect() } else { self.policies.clone() };
         let (mut policies, tasks) = (cells("--policies", &policies)?, cells("--task", &self.task)?);
         ensure!(policies.len() <= POLICY_LIMIT, "--policies may name at most {POLICY_LIMIT}");
@@ -65,7 +62,7 @@ impl Plan {
                 }
             }
         }
-        awr_data::write_atomically(path, sheet.into_inner()?)?;
+        write_atomically(path, sheet.into_inner()?)?;
         Ok(trials)
     }
 }

@@ -52,7 +52,7 @@ function drawEpisode(row, episode, { fps, distributions }) {
     shown = Math.min(Math.max(Math.round(frame), 0), frames - 1);
     paint(moment, shown);
     cursor.style.left = `${100 * along(shown)}%`;
-    const weight = weights.length ? `weight ${weights.map((arm) => at(arm, shown)).join(" / ")}` : "";
+    const weight = weights.length ? `weight ${weights.map((column) => at(column, shown)).join(" / ")}` : "";
     const place = `${(shown / fps).toFixed(1)} s, progress ${at(progress, shown)}`;
     caption.replaceChildren(place, element("br", {}), weight);
     timeline.setAttribute("aria-valuenow", shown);
@@ -86,7 +86,7 @@ function drawEpisode(row, episode, { fps, distributions }) {
     ]),
     plot(46, weights.length ? `weight, 0 to ${largest.toFixed(1)}` : "no weights", [
       ...pauses(),
-      ...weights.map((arm, i) => line(distributions[i].arm, even(arm, largest))),
+      ...weights.map((column, i) => line(distributions[i].weighting, even(column, largest))),
     ]),
     cursor,
   );
@@ -193,13 +193,13 @@ function episodesSection(annotated) {
   rows.forEach(({ node }) => watcher.observe(node));
 
   const names = { "top-awr": "TOPReward, and top-awr's weights", calibrated: "calibrated" };
-  const arms = new Set([...Object.keys(names), ...annotated.distributions.map(({ arm }) => arm)]);
+  const weightings = new Set([...Object.keys(names), ...annotated.distributions.map(({ weighting }) => weighting)]);
   return element(
     "section",
     { id: "episodes" },
     element("h2", {}, "Episodes"),
     legend([
-      ...[...arms].map((arm) => [arm, names[arm] ?? arm]),
+      ...[...weightings].map((weighting) => [weighting, names[weighting] ?? weighting]),
       ["pause", "pause", "area"],
       ["setback", "setback", "band"],
     ]),
@@ -209,12 +209,12 @@ function episodesSection(annotated) {
 }
 
 function weightsSection({ weights, distributions }) {
-  const histogram = ({ arm, effective_sample_size, largest, shares }) => {
+  const histogram = ({ weighting, effective_sample_size, largest, shares }) => {
     const top = Math.max(...shares);
     return chart(
-      `${arm}: effective sample size ${effective_sample_size.toFixed(2)}`,
+      `${weighting}: effective sample size ${effective_sample_size.toFixed(2)}`,
       `${(100 * top).toFixed(0)}% of frames`,
-      shares.map((share, i) => bar(arm, i / shares.length, (i + 0.85) / shares.length, share / top)),
+      shares.map((share, i) => bar(weighting, i / shares.length, (i + 0.85) / shares.length, share / top)),
       `weight ${largest.toFixed(1)}`,
     );
   };
@@ -228,13 +228,13 @@ function weightsSection({ weights, distributions }) {
   );
 }
 
-function trainingSection({ arms, train, held_out }) {
+function trainingSection({ arms: weightings, train, held_out }) {
   const steps = Math.max(1, ...[...train, ...held_out].map(({ step }) => step));
   function curves(caption, points, key, level) {
     const top = Math.max(1e-9, level ?? 0, ...points.flatMap((point) => point[key]));
     // A round cap makes a single point visible.
     const of = (i) => [points[0], ...points].map((point) => [point.step / steps, point[key][i] / top]);
-    const lines = arms.map((arm, i) => line(arm, of(i), { "stroke-linecap": "round" }));
+    const lines = weightings.map((weighting, i) => line(weighting, of(i), { "stroke-linecap": "round" }));
     if (level) lines.push(line("faint", [[0, level / top], [1, level / top]], { "stroke-dasharray": "4 4" }));
     return chart(caption, top.toPrecision(2), lines, `step ${steps}`);
   }
@@ -243,8 +243,8 @@ function trainingSection({ arms, train, held_out }) {
     "section",
     { id: "training" },
     element("h2", {}, "Training"),
-    element("p", { class: "faint" }, "These show that an arm has learned. Only rollouts can tell which is better."),
-    legend(arms.map((arm, i) => [arm, last ? `${arm}: final error ${last.errors[i].toFixed(3)}` : arm])),
+    element("p", { class: "faint" }, "These show that a policy has learned. Only rollouts can tell which is better."),
+    legend(weightings.map((weighting, i) => [weighting, last ? `${weighting}: final error ${last.errors[i].toFixed(3)}` : weighting])),
     element(
       "div",
       { class: "charts" },

@@ -3,13 +3,13 @@
 use std::{fs, path::Path};
 
 use anyhow::Result;
-use awr_data::{Camera, Episode, Image, write_atomically};
-use awr_reward::spread;
+use awr_core::files::write_atomically;
+use awr_data::{Camera, Episode, Image};
+use awr_reward::linspace_indices;
+use awr_run::Run;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rayon::prelude::*;
 use serde::Serialize;
-
-use crate::{folder::Run, model::jpeg, terminal};
 
 const FOLDER: &str = "thumbnails";
 const A_SECOND: f64 = 4.;
@@ -41,10 +41,10 @@ pub fn gather(run: &Run, camera: &Camera, episodes: &[&Episode]) -> Result<Vec<O
     if !run.folder.join(&kind).exists() {
         remove_others(run)?;
     }
-    let progress = terminal::Progress::new("Thumbnails", 0, episodes.len());
+    let progress = run.reporter.progress("Thumbnails", 0, episodes.len());
     let strip = |episode: &&Episode| {
         let count = (episode.len() as f64 / run.dataset.fps() * A_SECOND).ceil() as usize;
-        let frames = spread(0, episode.len() - 1, count.clamp(10, most).min(episode.len()));
+        let frames = linspace_indices(0, episode.len() - 1, count.clamp(10, most).min(episode.len()));
         let path = run.folder.join(&kind).join(format!("episode-{:06}.jpg", episode.id));
         let bytes = fs::read(&path).or_else(|_| {
             let bytes = draw(run.dataset.frames(camera, episode, frames.clone())?, side)?;
@@ -55,7 +55,7 @@ pub fn gather(run: &Run, camera: &Camera, episodes: &[&Episode]) -> Result<Vec<O
     };
     let strips: Vec<_> = episodes.par_iter().map(strip).collect();
     if let Some(error) = strips.iter().find_map(|strip| strip.as_ref().err()) {
-        progress.note(format_args!("The report lacks some thumbnails: {error:#}"));
+        run.reporter.note(&format!("The report lacks some thumbnails: {error:#}"));
     }
     Ok(strips.into_iter().map(Result::ok).collect())
 }
@@ -82,5 +82,5 @@ fn draw(images: impl Iterator<Item = Result<Image>>, side: usize) -> Result<Vec<
         rgb.extend(image.bilinear(width, height).rgb);
     }
     let width = size.map_or(1, |(width, _)| width);
-    jpeg(&Image { width, height: rgb.len() / (3 * width), rgb }, QUALITY)
+    Image { width, height: rgb.len() / (3 * width), rgb }.jpeg(QUALITY)
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use awr_data::{Episode, table::Table};
-use awr_reward::{Arm, Evidence, Settings, Weighting, effective_sample_size, weights};
+use awr_reward::{Evidence, RewardSettings, WeightSettings, Weighting, weights};
+use awr_run::Run;
+use awr_stats::effective_sample_size;
 use serde::Serialize;
-
-use crate::folder::Run;
 
 const BINS: usize = 40;
 
@@ -22,14 +22,14 @@ pub enum Shown {
 
 pub struct Weights {
     pub shown: Shown,
-    pub arms: Vec<Arm>,
-    /// By episode id: per arm and frame. An episode that was not trained on has no entry.
+    pub weightings: Vec<Weighting>,
+    /// By episode id: per weighting and frame. An episode that was not trained on has no entry.
     pub episodes: HashMap<usize, Vec<Vec<f32>>>,
 }
 
 #[derive(Serialize)]
 pub struct Distribution {
-    arm: Arm,
+    weighting: Weighting,
     effective_sample_size: f64,
     /// The bins divide 0 to this evenly.
     largest: f32,
@@ -37,40 +37,44 @@ pub struct Distribution {
 }
 
 impl Weights {
-    pub fn planned(evidence: &Evidence, settings: Settings) -> Result<Option<Self>> {
+    pub fn planned(evidence: &Evidence, reward: RewardSettings) -> Result<Option<Self>> {
         // Training refuses weights that are all 0; the page is still worth having.
         if evidence.episodes.iter().all(|episode| episode.failed == Some(true)) {
             return Ok(None);
         }
-        let arms = vec![Arm::TopAwr, Arm::Calibrated];
-        let weighting = Weighting { settings, chunk_size: 1, seed: 0, progress: None };
-        let columns = weights(&arms, evidence, &weighting)?.arms;
+        let weightings = Weighting::DEFAULT[1..].to_vec();
+        let settings = WeightSettings { reward, chunk_size: 1, seed: 0, progress: None };
+        let columns = weights(&weightings, evidence, &settings)?.columns;
         let lengths = evidence.episodes.iter().map(|episode| (episode.id, episode.length));
-        Ok(Some(Self::split(Shown::Planned, arms, &columns, lengths)))
+        Ok(Some(Self::split(Shown::Planned, weightings, &columns, lengths)))
     }
 
-    /// `None` unless some arm that weights its frames was trained, on episodes as long as these.
+    /// `None` unless some weighting but `bc` was trained, on episodes as long as these.
     pub fn trained(run: &Run, episodes: &[&Episode]) -> Result<Option<Self>> {
         let path = run.folder.join("weights.parquet");
         let Some(table) = path.exists().then(|| Table::read(path)).transpose()? else { return Ok(None) };
-        let arms: Vec<_> =
-            Arm::ALL.into_iter().filter(|&arm| arm != Arm::Bc && table.has(arm.name())).collect();
-        let columns = arms.iter().map(|arm| table.f32s(arm.name())).collect::<Result<Vec<_>>>()?;
+        let weightings: Vec<_> = Weighting::ALL
+            .iter()
+            .copied()
+            .filter(|&weighting| weighting != Weighting::BC && table.has(weighting.name))
+            .collect();
+        let columns =
+            weightings.iter().map(|weighting| table.f32s(weighting.name)).collect::<Result<Vec<_>>>()?;
         let ids = table.i64s("episode_index")?;
         let lengths = ids.chunk_by(|a, b| a == b).map(|rows| (rows[0] as usize, rows.len()));
-        let found = Self::split(Shown::Trained, arms, &columns, lengths);
+        let found = Self::split(Shown::Trained, weightings, &columns, lengths);
         let fits = |episode: &&Episode| {
             found
                 .episodes
                 .get(&episode.id)
-                .is_none_or(|arms| arms.iter().all(|arm| arm.len() == episode.len()))
+                .is_none_or(|weightings| weightings.iter().all(|weighting| weighting.len() == episode.len()))
         };
-        Ok((!found.arms.is_empty() && episodes.iter().all(fits)).then_some(found))
+        Ok((!found.weightings.is_empty() && episodes.iter().all(fits)).then_some(found))
     }
 
     fn split(
         shown: Shown,
-        arms: Vec<Arm>,
+        weightings: Vec<Weighting>,
         columns: &[Vec<f32>],
         lengths: impl Iterator<Item = (usize, usize)>,
     ) -> Self {
@@ -79,20 +83,21 @@ impl Weights {
             end += length;
             (id, columns.iter().map(|column| column[end - length..end].to_vec()).collect())
         };
-        Self { shown, arms, episodes: lengths.map(part).collect() }
+        Self { shown, weightings, episodes: lengths.map(part).collect() }
     }
 
     pub fn distributions(&self) -> Vec<Distribution> {
         let largest = self.episodes.values().flatten().flatten().copied().fold(1., f32::max);
-        let distribution = |(i, &arm): (usize, &Arm)| {
-            let all: Vec<f32> = self.episodes.values().flat_map(|arms| &arms[i]).copied().collect();
+        let distribution = |(i, &weighting): (usize, &Weighting)| {
+            let all: Vec<f32> =
+                self.episodes.values().flat_map(|weightings| &weightings[i]).copied().collect();
             let mut counts = [0_usize; BINS];
             for weight in &all {
                 counts[((weight / largest * BINS as f32) as usize).min(BINS - 1)] += 1;
             }
             let shares = counts.iter().map(|&count| count as f32 / all.len() as f32).collect();
-            Distribution { arm, effective_sample_size: effective_sample_size(&all), largest, shares }
+            Distribution { weighting, effective_sample_size: effective_sample_size(&all), largest, shares }
         };
-        self.arms.iter().enumerate().map(distribution).collect()
+        self.weightings.iter().enumerate().map(distribution).collect()
     }
 }

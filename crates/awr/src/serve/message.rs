@@ -3,8 +3,8 @@
 use std::{collections::HashMap, fmt, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use awr_core::Array2;
 use awr_data::Image;
-use awr_policy::Table;
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
@@ -180,11 +180,11 @@ impl Serialize for Bytes<'_> {
     }
 }
 
-struct Actions<'a>(&'a Table);
+struct Actions<'a>(&'a Array2);
 
 impl Serialize for Actions<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Table { width, values } = self.0;
+        let Array2 { width, values } = self.0;
         let data: Vec<_> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
         let mut map = serializer.serialize_map(Some(4))?;
         map.serialize_entry(&Bytes(b"__ndarray__"), &true)?;
@@ -195,7 +195,7 @@ impl Serialize for Actions<'_> {
     }
 }
 
-pub fn reply(actions: &Table, took: Duration) -> Result<Vec<u8>> {
+pub fn reply(actions: &Array2, took: Duration) -> Result<Vec<u8>> {
     #[derive(Serialize)]
     struct Reply<'a> {
         actions: Actions<'a>,

@@ -1,0 +1,176 @@
+//! RewardSettings. One that is `None` was not given, and falls to the run folder's record or to its default.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use awr_core::{Device, PrecisionPolicy};
+use awr_policy::PolicySettings;
+pub use awr_policy::policy_names;
+use awr_reward::{RewardSettings, Weighting};
+use awr_vlm::remote;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::ids::Ids;
+
+const PRESETS: [(&str, &str); 3] = [
+    ("demo", include_str!("../../../configs/demo.toml")),
+    ("so100", include_str!("../../../configs/so100.toml")),
+    ("paper", include_str!("../../../configs/paper.toml")),
+];
+
+const KEYS: [&str; 7] = ["device", "precision", "dataset", "annotate", "remote", "weights", "train"];
+/// The largest config file, in bytes.
+const SIZE_LIMIT: u64 = 1 << 20;
+/// The most prefixes, and the most frames, of one video.
+const FRAME_LIMIT: usize = 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    /// Whether this came from a file or a preset.
+    #[serde(skip)]
+    pub is_given: bool,
+    pub device: Option<Device>,
+    pub precision: Option<PrecisionPolicy>,
+    pub dataset: DatasetConfig,
+    pub annotate: AnnotateConfig,
+    pub remote: remote::Settings,
+    pub weights: WeightsConfig,
+    pub train: TrainConfig,
+    /// A table for each policy, by its name.
+    #[serde(flatten)]
+    pub policies: BTreeMap<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DatasetConfig {
+    pub episodes: Option<Ids>,
+    pub task: Option<String>,
+    pub failed: Option<Ids>,
+    pub skip_broken: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AnnotateConfig {
+    pub model: Option<String>,
+    pub camera: Option<String>,
+    pub prefixes: Option<usize>,
+    pub max_frames: Option<usize>,
+    pub image_size: Option<usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WeightsConfig {
+    pub tau: Option<f64>,
+    pub delta_max: Option<f64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrainConfig {
+    pub policy: Option<String>,
+    pub init: Option<String>,
+    pub arms: Option<Vec<Weighting>>,
+    pub steps: Option<usize>,
+    pub batch_size: Option<usize>,
+    pub micro_batch_size: Option<usize>,
+    pub seed: Option<u64>,
+    pub progress: Option<PathBuf>,
+    pub cameras: Option<Vec<String>>,
+    pub image_transforms: bool,
+    pub held_out_episodes: Option<usize>,
+    pub checkpoint_seconds: Option<u64>,
+}
+
+impl Config {
+    /// A file or, if there is none of that name, a preset.
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let text = match PRESETS.iter().find(|(preset, _)| path.as_os_str().eq_ignore_ascii_case(preset)) {
+            Some((_, text)) if !path.is_file() => text.to_string(),
+            _ => {
+                let presets = PRESETS.map(|(preset, _)| preset).join(", ");
+                let missing =
+                    || format!("cannot read {name}; give a TOML file, or one of the presets {presets}");
+                let size = std::fs::metadata(path).with_context(missing)?.len();
+                ensure!(size <= SIZE_LIMIT, "{name} is over 1 MB, too large for a config file");
+                std::fs::read_to_string(path).with_context(|| format!("cannot read {name} as UTF-8 text"))?
+            }
+        };
+        let unusable = || format!("cannot use the settings in {name}");
+        let config: Self = toml::from_str(&text).with_context(unusable)?;
+        for (key, table) in &config.policies {
+            let keys = || [&KEYS[..], &policy_names()].concat().join(", ");
+            ensure!(policy_names().contains(&&key[..]), "{}: `{key}` is none of {}", unusable(), keys());
+            PolicySettings::new(key, table).with_context(unusable)?;
+        }
+        Ok(Self { is_given: true, ..config })
+    }
+
+    /// What can be refused without opening anything.
+    pub fn check(&self) -> Result<()> {
+        self.weights(RewardSettings::default()).check()?;
+        self.remote.check()?;
+        self.annotate.model.iter().try_for_each(|model| remote::check_name(model))?;
+        for (name, value) in [("prefixes", self.annotate.prefixes), ("max-frames", self.annotate.max_frames)]
+        {
+            if let Some(value) = value.filter(|value| !(2..=FRAME_LIMIT).contains(value)) {
+                bail!("--{name} is {value}; choose from 2 to {FRAME_LIMIT}");
+            }
+        }
+        for (name, value) in [("steps", self.train.steps), ("batch-size", self.train.batch_size)] {
+            ensure!(value != Some(0), "--{name} is 0; choose 1 or more");
+        }
+        ensure!(self.dataset.task.as_ref().is_none_or(|task| !task.trim().is_empty()), "--task is empty");
+        ensure!(self.dataset.episodes.as_ref().is_none_or(|ids| !ids.0.is_empty()), "--episodes is empty");
+        let weightings = self.weightings();
+        self.policy()?;
+        ensure!(!weightings.is_empty(), "--arms is empty; name at least one, such as bc");
+        if let Some(i) = (0..weightings.len()).find(|&i| weightings[..i].contains(&weightings[i])) {
+            bail!("--arms names {} twice", weightings[i]);
+        }
+        Ok(())
+    }
+
+    pub fn weights(&self, otherwise: RewardSettings) -> RewardSettings {
+        let WeightsConfig { tau, delta_max } = self.weights;
+        RewardSettings {
+            tau: tau.unwrap_or(otherwise.tau),
+            delta_max: delta_max.unwrap_or(otherwise.delta_max),
+        }
+    }
+
+    pub fn device(&self) -> Device {
+        self.device.unwrap_or_default()
+    }
+
+    pub fn weightings(&self) -> &[Weighting] {
+        self.train.arms.as_deref().unwrap_or(&Weighting::DEFAULT)
+    }
+
+    pub fn policy(&self) -> Result<PolicySettings> {
+        let name = self.train.policy.as_deref().unwrap_or("smolvla").trim().to_lowercase();
+        PolicySettings::new(&name, self.policies.get(&name).unwrap_or(&Value::Null))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_preset_is_valid() {
+        for (name, _) in PRESETS {
+            let config = Config::read(Path::new(name)).unwrap();
+            config.check().unwrap();
+            assert!(config.weightings().contains(&Weighting::BC), "{name} has no control");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The frozen networks that turn a frame into the features which calibration or a policy reads.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use awr_core::{Compute, PrecisionPolicy, Role};
+use awr_data::Image;
+use awr_policy::{EncoderSpec, PolicySettings};
+use awr_reward::{FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, minmax_pool};
+use awr_vlm::{Dinov2, ImageEncoder, PaliGemmaTower, Pixels, SmolVlmTower, TaskTokenizer};
+
+use crate::reporter::Reporter;
+
+pub struct FrozenEncoder {
+    pub encoder: Box<dyn ImageEncoder>,
+    /// Differs whenever the features would.
+    pub identity: String,
+    pub precision: PrecisionPolicy,
+}
+
+impl FrozenEncoder {
+    pub fn for_calibration(compute: Compute, reporter: &dyn Reporter) -> Result<Self> {
+        Self::load(EncoderSpec::Dinov2 { model: FEATURE_MODEL.into(), size: FEATURE_SIZE }, compute, reporter)
+    }
+
+    pub fn load(spec: EncoderSpec, compute: Compute, reporter: &dyn Reporter) -> Result<Self> {
+        let mut precision = compute.precision;
+        let (encoder, network): (Box<dyn ImageEncoder>, _) = match spec {
+            EncoderSpec::Dinov2 { model, size } => {
+                precision = compute.precision_of(Role::Dinov2).into();
+                let dinov2 = Dinov2::load(reporter.source(&model), size, &FEATURE_LAYERS, compute)?;
+                (Box::new(Pooled(dinov2)), format!("described {FEATURE_VERSION} {model} {size}"))
+            }
+            EncoderSpec::SmolVlm { model, size, within } => {
+                let (source, within) =
+                    (reporter.source(&model), within.as_ref().map(|(file, prefix)| (&**file, *prefix)));
+                let tower = SmolVlmTower::load(source, within, size, compute)?;
+                let weights =
+                    within.map_or_else(|| source.file("model.safetensors"), |(file, _)| Ok(file.into()))?;
+                (Box::new(tower), format!("smolvlm {} {size}", file_identity(&weights)?))
+            }
+            EncoderSpec::PaliGemma { weights, tower, projector, config, token_width } => {
+                let tower =
+                    PaliGemmaTower::load(&weights, [&tower, &projector], &config, token_width, compute)?;
+                (Box::new(tower), format!("paligemma {} {}", file_identity(&weights)?, config.image_size))
+            }
+        };
+        Ok(Self { encoder, identity: format!("{network} {precision}"), precision })
+    }
+}
+
+fn file_identity(path: &Path) -> Result<String> {
+    let metadata = path.metadata()?;
+    let modified = metadata.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    Ok(format!("{} {}", metadata.len(), modified.as_nanos()))
+}
+
+/// DINOv2's tokens, pooled into one.
+struct Pooled(Dinov2);
+
+impl Pooled {
+    fn pool(&self, tokens: &[f32]) -> Vec<f32> {
+        minmax_pool(
+            &tokens.chunks(tokens.len() / FEATURE_LAYERS.len()).collect::<Vec<_>>(),
+            self.0.shape()[1],
+        )
+    }
+
+    fn values(&self) -> usize {
+        self.0.shape().iter().product()
+    }
+}
+
+impl ImageEncoder for Pooled {
+    fn shape(&self) -> [usize; 2] {
+        [1, self.pool(&vec![0.; self.values()]).len()]
+    }
+
+    fn prepare(&self, image: &Image) -> Pixels {
+        self.0.prepare(image)
+    }
+
+    fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
+        Ok(self.0.features(images)?.chunks(self.values()).flat_map(|tokens| self.pool(tokens)).collect())
+    }
+}
+
+/// Task text as a policy reads it.
+pub struct Tokenizer(Option<TaskTokenizer>);
+
+impl Tokenizer {
+    pub fn of(policy: &PolicySettings, reporter: &dyn Reporter) -> Result<Self> {
+        let tokenizer =
+            policy.tokenizer().map(|spec| TaskTokenizer::load(reporter.source(&spec.model), spec.max_tokens));
+        Ok(Self(tokenizer.transpose()?))
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The tokens, and whether the task had to be cut short to fit, as LeRobot cuts it.
+    pub fn tokens(&self, task: &str) -> Result<(Vec<u32>, bool)> {
+        self.0.as_ref().map_or(Ok((vec![], false)), |tokenizer| tokenizer.encode(task))
+    }
+}
+
+/// The local folder of a model or policy, once it holds these files.
+pub fn local_folder(name: &str, files: &[&str], reporter: &dyn Reporter) -> Result<PathBuf> {
+    let mut folder = PathBuf::new();
+    for file in files {
+        folder = reporter.source(name).file(file)?;
+        folder.pop();
+    }
+    Ok(folder)
+}

@@ -1,0 +1,87 @@
+//! Which model scores, and how.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use awr_core::{Compute, Device, PrecisionPolicy, Role};
+use awr_reward::Sampling;
+use awr_vlm::{
+    LocalScorer, Scorer, Turn,
+    remote::{self, Need, RemoteScorer},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{config::Config, memory, reporter::Reporter};
+
+pub const CHAT_TEMPLATE: &str = "This server answers only after its chat template. That is not TOPReward's \
+    measurement: in the paper it takes Qwen3-VL-8B's VOC from 0.945 to 0.500.";
+
+/// Everything about the model that a score depends on. `None` is the model's own default.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScorerSettings {
+    pub model: String,
+    pub prefixes: usize,
+    pub max_frames: Option<usize>,
+    pub image_size: Option<usize>,
+    pub precision: PrecisionPolicy,
+}
+
+impl ScorerSettings {
+    /// What is given, else what was `recorded`, else the default.
+    pub fn resolve(config: &Config, recorded: Option<&Self>, reporter: &dyn Reporter) -> Result<Self> {
+        let (given, device) = (&config.annotate, config.device());
+        // A folder is the same model from wherever it is named.
+        let name = |model: &String| {
+            Path::new(model).canonicalize().map_or(model.clone(), |p| p.display().to_string())
+        };
+        let model = given.model.as_ref().map(name).or(recorded.map(|recorded| recorded.model.clone()));
+        let model = model.unwrap_or(match device {
+            Device::Cuda(_) => "Qwen/Qwen3-VL-8B-Instruct".into(),
+            _ => "HuggingFaceTB/SmolVLM2-500M-Video-Instruct".into(),
+        });
+        let prefixes = given.prefixes.or(recorded.map(|recorded| recorded.prefixes)).unwrap_or(15);
+        // The other settings suit one model, and not the next.
+        let recorded = recorded.filter(|recorded| recorded.model == model);
+        Ok(Self {
+            prefixes,
+            max_frames: given.max_frames.or(recorded.and_then(|recorded| recorded.max_frames)),
+            image_size: given.image_size.or(recorded.and_then(|recorded| recorded.image_size)),
+            precision: match config.precision.or(recorded.map(|recorded| recorded.precision)) {
+                Some(precision) => precision,
+                None if remote::is_remote(&model) => Compute::new(device, None, Role::Scoring).precision,
+                None => memory::precision(reporter.source(&model), device)?,
+            },
+            model,
+        })
+    }
+
+    pub fn load(&self, config: &Config, need: Need, reporter: &dyn Reporter) -> Result<Box<dyn Scorer>> {
+        let name = &self.model;
+        if !remote::is_remote(name) {
+            return Ok(Box::new(self.load_local(config, reporter)?));
+        }
+        // A run folder remembers its model, but a folder is not the user's consent.
+        ensure!(
+            config.annotate.model.as_ref() == Some(name),
+            "this folder's model is remote, and frames go to it only when it is named; add --model '{name}'"
+        );
+        let scorer = RemoteScorer::connect(name, self.image_size, need, &config.remote)?;
+        reporter.note(&format!("Sending frames to {}, for {name}", scorer.origin()));
+        if need == Need::LogProbabilities && scorer.turn() == Turn::Closed {
+            reporter.note(CHAT_TEMPLATE);
+        }
+        Ok(Box::new(scorer))
+    }
+
+    pub fn load_local(&self, config: &Config, reporter: &dyn Reporter) -> Result<LocalScorer> {
+        let (source, compute) =
+            (reporter.source(&self.model), Compute { device: config.device(), precision: self.precision });
+        memory::check(source, compute)?;
+        reporter.note(&format!("Scoring with {} in {}", self.model, self.precision));
+        LocalScorer::load(source, self.image_size, compute)
+    }
+
+    pub fn sampling(&self, model: &dyn Scorer, length: usize, fps: f64) -> Result<Sampling> {
+        Sampling::new(length, fps, self.prefixes, self.max_frames.unwrap_or(model.default_max_frames()))
+    }
+}
