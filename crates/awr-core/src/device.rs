@@ -32,6 +32,9 @@ impl FromStr for Device {
             "cpu" => Some(Self::Cpu),
             "rehearsal" => Some(Self::Rehearsal(1)),
             "cuda" => Some(Self::Cuda(1)),
+            other if let Some(count) = other.strip_prefix("rehearsal:") => {
+                count.parse().ok().filter(|count| (1..=64).contains(count)).map(Self::Rehearsal)
+            }
             other => {
                 other.strip_prefix("cuda:").and_then(|list| list.split(',').try_fold(0, add)).map(Self::Cuda)
             }

@@ -67,7 +67,9 @@ impl Compute {
     pub fn precision_of(self, role: Role) -> Precision {
         match (self.precision, role) {
             (Uniform(F32), _) => F32,
-            (Uniform(Int8), Scoring | SmolVlmScoringTower | SiglipProjection | SmolVlaTower | Pi0Tower) => Int8,
+            (Uniform(Int8), Scoring | SmolVlmScoringTower | SiglipProjection | SmolVlaTower | Pi0Tower) => {
+                Int8
+            }
             (Uniform(Int8), ScoringEnds | SiglipPatchEmbedding) => Bf16,
             // A GPU neither mixes precisions nor multiplies `int16`.
             _ if self.device != Device::Cpu => Bf16,
@@ -77,7 +79,9 @@ impl Compute {
             (Mixed, Scoring | ScoringEnds | SmolVlaTower | SmolVlaActing) => Precision::fastest_accurate(),
             (Mixed, SmolVlmScoringTower) => Precision::fastest(),
             (Mixed, SiglipPatchEmbedding | SiglipProjection) => F32,
-            (Mixed, Pi0Tower | Dinov2 | Pi0Acting | SmallPolicyActing | Training) => Precision::fastest_float(),
+            (Mixed, Pi0Tower | Dinov2 | Pi0Acting | SmallPolicyActing | Training) => {
+                Precision::fastest_float()
+            }
         }
     }
 }

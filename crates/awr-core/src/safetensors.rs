@@ -104,14 +104,20 @@ impl LazyTensor {
     /// Some indices of the first dimension.
     pub fn rows(&self, rows: Range<usize>) -> Result<Self> {
         let (mut shape, count) = (self.shape.clone(), self.shape.first().copied().unwrap_or(0));
-        ensure!(rows.start < rows.end && rows.end <= count, "a tensor of shape {shape:?} has no rows {rows:?}");
+        ensure!(
+            rows.start < rows.end && rows.end <= count,
+            "a tensor of shape {shape:?} has no rows {rows:?}"
+        );
         let at = |row| self.bytes.start + row * (self.bytes.len() / count);
         shape[0] = rows.len();
         Ok(Self { bytes: at(rows.start)..at(rows.end), shape, ..self.clone() })
     }
 
     fn map(&self) -> Result<Mmap> {
-        Ok(map(&self.file, MmapOptions::new().offset(self.bytes.start as u64).len(self.bytes.len()).populate())?)
+        Ok(map(
+            &self.file,
+            MmapOptions::new().offset(self.bytes.start as u64).len(self.bytes.len()).populate(),
+        )?)
     }
 
     /// No part of the file stays in memory.
@@ -129,7 +135,8 @@ impl LazyTensor {
 
     /// The same values, in half the space if they are `bf16` numbers stored as `f32`, as SmolVLM2's are.
     pub fn copy(&self) -> Result<Entry<'_>> {
-        let is_bf16 = self.dtype == Dtype::F32 && self.map()?.as_chunks().0.iter().all(|&[a, b, _, _]| a | b == 0);
+        let is_bf16 =
+            self.dtype == Dtype::F32 && self.map()?.as_chunks().0.iter().all(|&[a, b, _, _]| a | b == 0);
         let bytes = move || {
             let bytes = self.map()?;
             let high_halves = || bytes.as_chunks().0.iter().flat_map(|&[_, _, c, d]| [c, d]).collect();
@@ -152,6 +159,10 @@ impl<'a> Entry<'a> {
         let bytes = move || Ok(bytemuck::cast_slice(&values()).to_vec());
         Self { dtype: Dtype::F32, shape: shape.to_vec(), bytes: Box::new(bytes) }
     }
+
+    pub fn byte_len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8
+    }
 }
 
 /// `metadata` is one key and value for the header.
@@ -165,10 +176,13 @@ pub fn write<'a>(
     let (mut tensors, mut end) = (Vec::from_iter(tensors), 0);
     // The widest type goes first, which keeps every tensor aligned.
     tensors.sort_by(|(a, x), (b, y)| y.dtype.cmp(&x.dtype).then(a.cmp(b)));
-    let info = |(name, Entry { dtype, shape, .. }): &(String, Entry)| {
+    let info = |(name, entry): &(String, Entry)| {
         let start = end;
-        end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
-        (name.clone(), TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets: (start, end) })
+        end += entry.byte_len();
+        (
+            name.clone(),
+            TensorInfo { dtype: entry.dtype, shape: entry.shape.clone(), data_offsets: (start, end) },
+        )
     };
     let metadata = HashMap::from([(metadata.0.to_owned(), metadata.1)]);
     let mut header = serde_json::to_vec(&Metadata::new(Some(metadata), tensors.iter().map(info).collect())?)?;
