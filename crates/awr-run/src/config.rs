@@ -1,4 +1,4 @@
-//! RewardSettings. One that is `None` was not given, and falls to the run folder's record or to its default.
+//! Settings. One that is `None` was not given, and falls to the run folder's record or to its default.
 
 use std::{
     collections::BTreeMap,

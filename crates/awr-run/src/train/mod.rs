@@ -119,7 +119,7 @@ fn resume(run: &Run, trainer: &mut Trainer) -> Result<()> {
 
 /// Returns the disk that checkpoints and policies will take.
 fn state_costs(run: &Run, trainer: &Trainer, episodes: &[&Episode]) -> Result<u64> {
-    let sizes = config
+    let sizes = run.config
         .weightings()
         .iter()
         .zip(trainer.effective_sample_sizes())
@@ -159,7 +159,7 @@ fn fit(run: &Run, trainer: &mut Trainer) -> Result<Option<HeldOut>> {
     if first == last {
         return trainer.evaluate();
     }
-    let mut log = Log::new(run.weightings(), trainer)?;
+    let mut log = Log::new(run, trainer)?;
     let interval = Duration::from_secs(run.config.train.checkpoint_seconds.unwrap_or(300));
     let (mut saved, mut held_out) = (Instant::now(), None);
     for step in first + 1..=last {
