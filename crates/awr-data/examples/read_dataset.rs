@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use awr_data::{Camera, Dataset, Episode, Request, write_atomically, write_atomically_with};
+use awr_core::files::{write_atomically, write_atomically_with};
+use awr_data::{Camera, Dataset, Episode, Request};
 use rayon::prelude::*;
 use serde_json::json;
 

@@ -9,16 +9,17 @@ use arrow_array::types::{Float32Type, Float64Type, Int64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch};
 use arrow_cast::cast;
 use arrow_schema::DataType;
+use awr_core::Array2;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 
 use crate::contain::contain;
-use crate::{Rows, files, limits};
+use crate::{files, limits};
 
-/// Each share keeps a file open.
-const MOST_SHARES: usize = 4;
+/// Each shard keeps a file open.
+const MAX_SHARDS: usize = 4;
 
 pub(crate) type Parquet = ParquetRecordBatchReaderBuilder<File>;
 
@@ -27,17 +28,17 @@ pub(crate) fn open(path: &Path, keep: impl Fn(&str) -> bool) -> Result<Parquet> 
     project(path, footer(path)?, keep)
 }
 
-/// [`open`], split by row groups for threads to share. Each share comes with the number of its first row.
-pub(crate) fn open_in_shares(path: &Path, keep: impl Fn(&str) -> bool) -> Result<Vec<(u32, Parquet)>> {
+/// [`open`], split by row groups for threads to share. Each shard comes with the number of its first row.
+pub(crate) fn open_in_shards(path: &Path, keep: impl Fn(&str) -> bool) -> Result<Vec<(u32, Parquet)>> {
     let footer = footer(path)?;
     let groups = footer.metadata().row_groups();
     let numbers = Vec::from_iter(0..groups.len());
-    let (mut shares, mut first_row) = (Vec::new(), 0);
-    for share in numbers.chunks(groups.len().div_ceil(MOST_SHARES).max(1)) {
-        shares.push((first_row, project(path, footer.clone(), &keep)?.with_row_groups(share.to_vec())));
-        first_row += share.iter().map(|&group| groups[group].num_rows() as u32).sum::<u32>();
+    let (mut shards, mut first_row) = (Vec::new(), 0);
+    for shard in numbers.chunks(groups.len().div_ceil(MAX_SHARDS).max(1)) {
+        shards.push((first_row, project(path, footer.clone(), &keep)?.with_row_groups(shard.to_vec())));
+        first_row += shard.iter().map(|&group| groups[group].num_rows() as u32).sum::<u32>();
     }
-    Ok(shares)
+    Ok(shards)
 }
 
 fn footer(path: &Path) -> Result<ArrowReaderMetadata> {
@@ -106,14 +107,14 @@ fn scalars(column: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// A vector a row; a null becomes NaN.
-pub(crate) fn vectors(column: &ArrayRef) -> Result<Rows> {
+pub(crate) fn vectors(column: &ArrayRef) -> Result<Array2> {
     let (values, width) = flatten(column)?;
     ensure!(
         width <= limits::ROW_WIDTH,
         "its {width} values a row are past the limit of {}",
         limits::ROW_WIDTH
     );
-    Ok(Rows { width, values: numbers::<Float32Type>(&values, f32::NAN)? })
+    Ok(Array2 { width, values: numbers::<Float32Type>(&values, f32::NAN)? })
 }
 
 /// A number a row; a null becomes NaN.

@@ -1,38 +1,12 @@
-//! Writing files so that a crash leaves no half of one, and opening them with a useful error.
+//! Finding and opening a dataset's files, with a useful error.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, ErrorKind, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::io::{ErrorKind, Read, Seek};
+use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::limits;
-
-/// Replaces `path` in one step: a reader, even after a crash, sees the old file or the whole new one.
-pub fn write_atomically(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {
-    write_atomically_with(path, |out| Ok(out.write_all(bytes.as_ref())?))
-}
-
-/// [`write_atomically`] for contents that are produced piece by piece.
-pub fn write_atomically_with(
-    path: impl AsRef<Path>,
-    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
-) -> Result<()> {
-    let path = path.as_ref();
-    let replace = || -> Result<()> {
-        let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        // Unlike a default temporary file, this one has the permissions of any other new file.
-        let mut draft =
-            tempfile::Builder::new().suffix(".partial").make_in(folder, |p| File::create_new(p))?;
-        let mut out = BufWriter::new(draft.as_file_mut());
-        write(&mut out)?;
-        out.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-        draft.persist(path).map_err(|error| error.error)?;
-        Ok(())
-    };
-    replace().with_context(|| format!("cannot write {}", path.display()))
-}
 
 /// Opens a file, telling the usual remains of an unfinished download from damage. The caller names the file.
 pub(crate) fn open(path: &Path) -> Result<File> {
@@ -54,6 +28,11 @@ pub(crate) fn open(path: &Path) -> Result<File> {
     );
     file.rewind()?;
     Ok(file)
+}
+
+/// Whether a path stays below the folder that it is joined to.
+pub(crate) fn is_inside(path: &str) -> bool {
+    Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// Reads a JSON or JSON Lines file.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::Image;
+use crate::rgb::Image;
 
 /// Decodes frames as they are asked for, and ends after the first error.
 pub struct Frames {

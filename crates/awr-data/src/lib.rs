@@ -25,8 +25,10 @@ mod rgb;
 pub mod table;
 mod video;
 
-pub use dataset::{Camera, Dataset, Episode, GlobalIndex, Request, Rows, Selection};
-pub use files::{write_atomically, write_atomically_with};
+pub use dataset::Dataset;
+pub use dataset::camera::Camera;
+pub use dataset::episode::{Episode, GlobalIndex};
+pub use dataset::select::{Request, Selection};
 pub use frames::Frames;
 pub use rgb::Image;
 pub use video::Video;

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::U8x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
+use image::codecs::jpeg::JpegEncoder;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
+use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageReader, RgbImage};
 
 use crate::limits;
 
@@ -29,23 +30,31 @@ impl Image {
         Ok(Self::from_dynamic(DynamicImage::from_decoder(decoder).context("the image is damaged")?))
     }
 
-    /// Stretches to a size, as PIL's `LANCZOS` does.
+    /// Encodes a JPEG of a `quality` from 1 to 100.
+    pub fn jpeg(&self, quality: u8) -> Result<Vec<u8>> {
+        let (mut bytes, width, height) = (Vec::new(), self.width as u32, self.height as u32);
+        let mut encoder = JpegEncoder::new_with_quality(&mut bytes, quality);
+        encoder.encode(&self.rgb, width, height, ExtendedColorType::Rgb8)?;
+        Ok(bytes)
+    }
+
+    /// Resizes to a size, as PIL's `LANCZOS` does.
     pub fn lanczos(&self, width: usize, height: usize) -> Self {
-        self.stretch(width, height, FilterType::Lanczos3)
+        self.resize(width, height, FilterType::Lanczos3)
     }
 
-    /// Stretches to a size, as PIL's `BILINEAR` does, which averages when it shrinks.
+    /// Resizes to a size, as PIL's `BILINEAR` does, which averages when it shrinks.
     pub fn bilinear(&self, width: usize, height: usize) -> Self {
-        self.stretch(width, height, FilterType::Bilinear)
+        self.resize(width, height, FilterType::Bilinear)
     }
 
-    /// Stretches to a size, as PIL's `BICUBIC` does.
+    /// Resizes to a size, as PIL's `BICUBIC` does.
     pub fn bicubic(&self, width: usize, height: usize) -> Self {
-        self.stretch(width, height, FilterType::CatmullRom)
+        self.resize(width, height, FilterType::CatmullRom)
     }
 
     /// PIL rounds to bytes after the horizontal pass, so the order of the passes shows.
-    fn stretch(&self, width: usize, height: usize, filter: FilterType) -> Self {
+    fn resize(&self, width: usize, height: usize, filter: FilterType) -> Self {
         self.convolve(width, self.height, filter).convolve(width, height, filter)
     }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use arrow_array::{ArrayRef, Float32Array, Int64Array, RecordBatch, new_empty_array};
+use awr_core::files::write_atomically_with;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
 use crate::columns::{self, Batches};
-use crate::write_atomically_with;
 
 #[derive(Clone, Debug, Default)]
 pub struct Table {

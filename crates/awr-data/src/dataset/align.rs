@@ -7,7 +7,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::listing::Clip;
-use crate::Video;
+use crate::video::Video;
 
 /// Timestamps that are off by less than this share of a frame are not worth a note.
 const NEGLIGIBLE: f64 = 0.1;

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
+use awr_core::Array2;
 use rayon::prelude::*;
 
 use super::episode::{Episode, GlobalIndex, Tasks};
 use super::info::Info;
 use super::listing::{Listed, Listing};
 use super::problems::Problems;
-use super::takes::{self, Take, Takes};
-use crate::Rows;
+use super::rows::{self, EpisodeRows, RowsByEpisode};
 
 pub(super) struct Assembler<'a> {
     pub root: &'a Path,
@@ -34,7 +34,7 @@ impl Assembler<'_> {
         let (mut episodes, mut next_index) = (Vec::new(), 0i64);
         for (&id, listed) in &self.listing.episodes {
             let mut len = listed.length.unwrap_or(0);
-            match found.remove(&id).map(|(file, take)| self.episode(id, listed, file, take?, next_index)) {
+            match found.remove(&id).map(|(file, rows)| self.episode(id, listed, file, rows?, next_index)) {
                 Some(Ok(episode)) => {
                     len = episode.len();
                     episodes.push(episode);
@@ -52,7 +52,7 @@ impl Assembler<'_> {
         &mut self,
         ids: &[usize],
         all_files: impl FnOnce() -> Result<Vec<String>>,
-    ) -> Result<HashMap<usize, (String, Result<Take>)>> {
+    ) -> Result<HashMap<usize, (String, Result<EpisodeRows>)>> {
         let mut owners = HashMap::<&str, usize>::new();
         self.listing.episodes.values().for_each(|listed| *owners.entry(&listed.data_file).or_default() += 1);
         let named = |id: &usize| &self.listing.episodes[id].data_file;
@@ -60,15 +60,19 @@ impl Assembler<'_> {
 
         let (mut found, mut lost) = (HashMap::new(), Vec::new());
         for id in ids {
-            let take = files.get_mut(named(id)).and_then(|takes| {
-                let takes = takes.as_mut().ok()?;
+            let rows = files.get_mut(named(id)).and_then(|by_episode| {
+                let by_episode = by_episode.as_mut().ok()?;
                 // Renumbering tools rename an episode's own file and leave its column as it was.
-                let is_own = owners[&**named(id)] == 1 && takes.len() == 1;
-                let is_own = is_own && (self.info.version == 2 || takes.contains_key(&None));
-                if is_own { takes.pop_first().map(|(_, take)| take) } else { takes.remove(&Some(*id as i64)) }
+                let is_own = owners[&**named(id)] == 1 && by_episode.len() == 1;
+                let is_own = is_own && (self.info.version == 2 || by_episode.contains_key(&None));
+                if is_own {
+                    by_episode.pop_first().map(|(_, rows)| rows)
+                } else {
+                    by_episode.remove(&Some(*id as i64))
+                }
             });
-            match take {
-                Some(take) => drop(found.insert(*id, (named(id).clone(), take))),
+            match rows {
+                Some(rows) => drop(found.insert(*id, (named(id).clone(), rows))),
                 None => lost.push(*id),
             }
         }
@@ -76,14 +80,14 @@ impl Assembler<'_> {
         if !lost.is_empty() && self.info.version == 3 {
             let others = all_files()?.into_iter().filter(|file| !files.contains_key(file)).collect();
             files.extend(self.read_files(others));
-            for (file, takes) in &mut files {
-                for (id, take) in takes.as_mut().map(std::mem::take).unwrap_or_default() {
+            for (file, by_episode) in &mut files {
+                for (id, rows) in by_episode.as_mut().map(std::mem::take).unwrap_or_default() {
                     let Some(id) = id.map(|id| id as usize) else { continue };
                     let is_wanted = lost.binary_search(&id).is_ok() && !found.contains_key(&id);
-                    let length = take.as_ref().ok().map(|take| take.file_rows.len());
+                    let length = rows.as_ref().ok().map(|rows| rows.file_rows.len());
                     if is_wanted && length == self.listing.episodes[&id].length {
                         self.odd.add(id, format!("the rows are in {file}, not in {} as listed", named(&id)));
-                        found.insert(id, (file.clone(), take));
+                        found.insert(id, (file.clone(), rows));
                     }
                 }
             }
@@ -100,9 +104,9 @@ impl Assembler<'_> {
         Ok(found)
     }
 
-    fn read_files(&self, files: BTreeSet<String>) -> BTreeMap<String, Result<Takes>> {
+    fn read_files(&self, files: BTreeSet<String>) -> BTreeMap<String, Result<RowsByEpisode>> {
         let (root, info) = (self.root, self.info);
-        files.into_par_iter().map(|file| (file.clone(), takes::read(&root.join(file), info))).collect()
+        files.into_par_iter().map(|file| (file.clone(), rows::read(&root.join(file), info))).collect()
     }
 
     fn episode(
@@ -110,11 +114,12 @@ impl Assembler<'_> {
         id: usize,
         listed: &Listed,
         file: String,
-        mut take: Take,
+        mut rows: EpisodeRows,
         first_index: i64,
     ) -> Result<Episode> {
-        sort_by_frame(&mut take);
-        let Take { file_rows, counters: [index, frames, tasks], mut timestamps, vectors, success } = take;
+        sort_by_frame(&mut rows);
+        let EpisodeRows { file_rows, counters: [index, frames, tasks], mut timestamps, vectors, success } =
+            rows;
         let [state, action, environment_state] = vectors;
         let len = file_rows.len();
         ensure!(action.width > 0, "its actions are empty");
@@ -181,8 +186,8 @@ impl Assembler<'_> {
     }
 }
 
-fn sort_by_frame(take: &mut Take) {
-    let frames = &take.counters[1];
+fn sort_by_frame(rows: &mut EpisodeRows) {
+    let frames = &rows.counters[1];
     if frames.is_sorted() {
         return;
     }
@@ -192,10 +197,10 @@ fn sort_by_frame(take: &mut Take) {
         let width = values.len() / order.len();
         *values = order.iter().flat_map(|row| &values[row * width..][..width]).copied().collect();
     }
-    reorder(&mut take.file_rows, &order);
-    reorder(&mut take.timestamps, &order);
-    take.counters.iter_mut().for_each(|counter| reorder(counter, &order));
-    take.vectors.iter_mut().for_each(|Rows { values, .. }| reorder(values, &order));
+    reorder(&mut rows.file_rows, &order);
+    reorder(&mut rows.timestamps, &order);
+    rows.counters.iter_mut().for_each(|counter| reorder(counter, &order));
+    rows.vectors.iter_mut().for_each(|Array2 { values, .. }| reorder(values, &order));
 }
 
 /// Numbers the rows afresh if `index` repeats, as it does when a converter starts it again in each episode.

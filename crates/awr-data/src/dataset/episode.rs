@@ -1,34 +1,22 @@
-//! One demonstration, without its pictures.
+//! One demonstration, without its images.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use awr_core::Array2;
+
 /// A row's `index`, which counts through the whole dataset. A frame within an episode is a plain `usize`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GlobalIndex(pub i64);
-
-/// A vector for each frame.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rows {
-    pub width: usize,
-    /// `[frames, width]`
-    pub values: Vec<f32>,
-}
-
-impl Rows {
-    pub fn row(&self, frame: usize) -> &[f32] {
-        &self.values[frame * self.width..][..self.width]
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Episode {
     /// Its `episode_index`. Ids can have gaps.
     pub id: usize,
     pub index: Vec<GlobalIndex>,
-    pub state: Rows,
-    pub action: Rows,
-    pub environment_state: Option<Rows>,
+    pub state: Array2,
+    pub action: Array2,
+    pub environment_state: Option<Array2>,
     /// Whether any row of the dataset's success column is true.
     pub success: Option<bool>,
     pub(super) tasks: Tasks,

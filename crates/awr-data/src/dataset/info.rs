@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::Camera;
+use super::camera::Camera;
 use super::template::{self, Place};
 use crate::files;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Past this many different remarks, the rest are given by episode only.
-const MOST_LINES: usize = 20;
+const MAX_LINES: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Problems(BTreeMap<usize, Vec<String>>);
@@ -35,8 +35,8 @@ impl Problems {
         }
         let mut groups: Vec<_> = groups.into_iter().collect();
         groups.sort_by_key(|(_, episodes)| episodes.first().copied());
-        if groups.len() > MOST_LINES {
-            let rest = groups.drain(MOST_LINES..).flat_map(|(_, episodes)| episodes).collect();
+        if groups.len() > MAX_LINES {
+            let rest = groups.drain(MAX_LINES..).flat_map(|(_, episodes)| episodes).collect();
             groups.push(("more, left out here; choose these with --episodes to see it", rest));
         }
         groups

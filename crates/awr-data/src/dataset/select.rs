@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
+use super::Dataset;
+use super::camera::Camera;
+use super::episode::Episode;
 use super::problems::{Problems, name_episodes};
-use super::{Camera, Dataset, Episode};
 use crate::hub::Progress;
 
 /// What recorders and converters write when nobody gave a task.
@@ -50,10 +52,10 @@ impl Dataset {
         if !ids.is_subset(&known) {
             bail!("{root} has no {}; it has {}", name_episodes(&ids - &known), name_episodes(known));
         }
-        if let Some(remote) = &self.remote {
+        if let Some(snapshot) = &self.snapshot {
             let clips =
                 ids.iter().flat_map(|&id| request.cameras.iter().filter_map(move |c| self.clip(c, id)));
-            remote.download(clips.map(|clip| clip.file.as_str()), progress)?;
+            snapshot.download(clips.map(|clip| clip.file.as_str()), progress)?;
         }
 
         let findings: Vec<_> = ids.par_iter().map(|&id| (id, self.check(id, request.cameras))).collect();

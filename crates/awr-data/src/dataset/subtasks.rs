@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 use serde_json::Value;
 
+use super::episode::Episode;
 use super::info::whole;
-use super::{Dataset, Episode, records};
+use super::{Dataset, records};
 use crate::columns::{self, Batches};
 use crate::files;
 

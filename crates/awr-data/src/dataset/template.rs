@@ -1,8 +1,8 @@
 //! The path templates of `info.json`, such as `data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet`.
 
-use std::path::{Component, Path};
-
 use anyhow::{Context, Result, bail, ensure};
+
+use crate::files;
 
 /// Where one episode's rows or video lie.
 pub(super) struct Place<'a> {
@@ -32,7 +32,6 @@ pub(super) fn fill(template: &str, place: &Place) -> Result<String> {
         path += text;
     }
     let path = path.trim_start_matches("./");
-    let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-    ensure!(is_inside, "`{path}` is outside the dataset");
+    ensure!(files::is_inside(path), "`{path}` is outside the dataset");
     Ok(path.into())
 }

@@ -3,66 +3,57 @@
 //! `.no_exist/<commit>/<file>` records that there is no such file.
 
 use std::fs::{self, File};
-use std::path::{Component, Path, PathBuf};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use ureq::http::StatusCode;
-use url::Url;
+use awr_core::files::write_atomically;
+use hf_hub::repository::{GitRefInfo, RepoTreeEntry};
+use hf_hub::{HFError, HFResult, RepoType, RepoTypeAny};
+use sha2::{Digest, Sha256};
 
-use super::download::{Contents, download};
-use super::http::{Client, check, header};
-use super::{Hub, Progress, Transfer};
-use crate::write_atomically;
+use super::client::{Api, Client, Monitor};
+use super::reference::Reference;
+use super::settings::Hub;
+use crate::files;
 
-const MOST_PAGES: usize = 10_000;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Kind {
-    Model,
-    Dataset,
+/// How far the download of one file has come, in bytes.
+pub struct Transfer<'a> {
+    pub file: &'a str,
+    pub done: u64,
+    pub total: u64,
 }
 
+/// Called as a download goes on, perhaps from several threads.
+pub type Progress<'a> = &'a (dyn Fn(&Transfer) + Sync);
+
+/// Files are named from the reference's subfolder.
 pub(crate) struct Repo {
     client: Client,
-    kind: Kind,
-    id: String,
+    /// Empty, or the subfolder and a slash.
+    pub prefix: String,
     folder: PathBuf,
     locks: PathBuf,
 }
 
-/// A tag or a branch.
-#[derive(Deserialize)]
-pub(crate) struct Revision {
-    pub name: String,
-    #[serde(rename = "targetCommit")]
-    pub commit: String,
-}
-
-/// Whether this has the form `owner/name`.
-pub(crate) fn is_id(text: &str) -> bool {
-    text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
-}
-
-/// Whether this is safe as one part of a path.
-fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Repo {
-    pub fn new(hub: &Hub, kind: Kind, id: &str) -> Self {
-        let (cache, prefix) = match kind {
-            Kind::Model => (hub.cache.clone(), "models"),
-            Kind::Dataset => (hub.lerobot_home.join("hub"), "datasets"),
-        };
-        let name = format!("{prefix}--{}", id.replace('/', "--"));
+    pub fn new(hub: &Hub, kind: RepoTypeAny, Reference { id, subfolder, .. }: &Reference) -> Self {
+        let cache =
+            if kind == RepoTypeAny::Dataset { hub.lerobot_home.join("hub") } else { hub.cache.clone() };
+        let name = format!("{}--{}", kind.plural(), id.replace('/', "--"));
         let (folder, locks) = (cache.join(&name), cache.join(".locks").join(name));
-        Self { client: Client::new(hub), kind, id: id.into(), folder, locks }
+        let prefix = if subfolder.is_empty() { String::new() } else { format!("{subfolder}/") };
+        Self { client: Client::new(Hub { cache, ..hub.clone() }, kind, id), prefix, folder, locks }
     }
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
-        self.folder.join("snapshots").join(commit)
+        self.folder.join("snapshots").join(commit).join(&self.prefix).components().collect()
     }
 
     /// The file that says which commit a revision was when it was downloaded.
@@ -71,51 +62,61 @@ impl Repo {
     }
 
     pub fn cached_commit(&self, revision: &str) -> Option<String> {
-        Some(fs::read_to_string(self.reference(revision)).ok()?.trim().to_owned()).filter(|c| is_name(c))
+        let named = fs::read_to_string(self.reference(revision)).unwrap_or(revision.into());
+        is_commit(named.trim()).then(|| named.trim().into())
     }
 
     /// A file of a revision. Once one is cached, the others come from the same commit.
     pub fn file(&self, revision: &str, name: &str, progress: Progress) -> Result<Option<PathBuf>> {
-        let commit = match self.cached_commit(revision) {
-            Some(commit) => commit,
-            None => {
-                let Some((commit, _)) = self.ask(revision, name)? else { return Ok(None) };
-                write_atomically(self.reference(revision), &commit)?;
-                commit
-            }
+        ensure!(files::is_inside(name), "`{name}` is not a path within the repository");
+        let cached = || {
+            let commit = self.cached_commit(revision)?;
+            let path = Some(self.snapshot(&commit).join(name)).filter(|path| path.is_file());
+            (path.is_some() || self.is_known_absent(&commit, name)).then_some(path)
         };
-        self.file_at(&commit, name, progress)
+        if let Some(path) = cached() {
+            return Ok(path);
+        }
+        // hf-hub's own lock gives up after ten seconds. A file system without locks serves one process.
+        let _lock = self.lock(name);
+        if let Some(path) = cached() {
+            return Ok(path);
+        }
+        let revision = self.cached_commit(revision).unwrap_or(revision.into());
+        let is_large = [".safetensors", ".parquet", ".mp4"].iter().any(|ending| name.ends_with(ending));
+        let blobs = (is_large && !self.client.hub.xet).then(|| self.folder.join("blobs"));
+        let (at, path) = (revision.clone(), format!("{}{name}", self.prefix));
+        let report = |done, total| progress(&Transfer { file: name, done, total });
+        let found = self.client.call(&report, move |api, monitor| {
+            match download(api, &at, &path, blobs.as_deref(), &monitor) {
+                Err(HFError::EntryNotFound { .. }) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        })?;
+        if found.is_none() {
+            self.probe(&revision, name)?;
+        }
+        Ok(found)
     }
 
-    pub fn file_at(&self, commit: &str, name: &str, progress: Progress) -> Result<Option<PathBuf>> {
-        let is_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(is_inside, "`{name}` is not a path within the repository");
-        let path = self.snapshot(commit).join(name);
-        if path.is_file() {
-            return Ok(Some(path));
-        }
-        let Some(contents) = self.contents(commit, name)? else { return Ok(None) };
-
-        let blob = self.folder.join("blobs").join(&contents.etag);
-        for folder in [blob.parent(), path.parent(), Some(&self.locks)].into_iter().flatten() {
-            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        }
-        let lock = File::create(self.locks.join(format!("{}.lock", contents.etag)))?;
-        // A file system without locks still serves one process at a time, and large files are checked.
-        let _ = lock.lock();
-        if !blob.is_file() && !path.is_file() {
-            let report = |done| progress(&Transfer { file: name, done, total: contents.size });
-            download(&self.client, &self.file_url(commit, name)?, &contents, &blob, &report)?;
-        }
-        if !path.is_file() {
-            link(&blob, &path, name).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(Some(path))
-    }
-
-    /// Asks whether a file exists, so that [`Self::is_known_absent`] can tell from now on.
-    pub fn probe(&self, commit: &str, name: &str) -> Result<()> {
-        self.contents(commit, name).map(drop)
+    /// Asks whether a file exists, so that [`Self::is_known_absent`] can tell from now on. It fails if what
+    /// is missing is the revision or the repository, which a download does not tell apart.
+    pub fn probe(&self, revision: &str, name: &str) -> Result<()> {
+        let (at, path) = (revision.to_owned(), format!("{}{name}", self.prefix));
+        let is_absent = self.client.call(&|_, _| {}, move |api, _| {
+            match api.get_file_metadata().filepath(&path).revision(&at).send() {
+                Err(HFError::EntryNotFound { context: Some(context), .. })
+                    if context.error_code.as_deref().is_none_or(|code| code == "EntryNotFound") =>
+                {
+                    Ok(true)
+                }
+                // A large file redirects to storage, which knows no commits.
+                Ok(_) | Err(HFError::MalformedResponse { .. }) => Ok(false),
+                Err(error) => Err(error),
+            }
+        })?;
+        let commit = self.cached_commit(revision).filter(|_| is_absent);
+        commit.map_or(Ok(()), |commit| write_atomically(self.absence(&commit, name), []))
     }
 
     pub fn is_known_absent(&self, commit: &str, name: &str) -> bool {
@@ -123,90 +124,78 @@ impl Repo {
     }
 
     pub fn is_offline(&self) -> bool {
-        self.client.is_offline()
+        self.client.hub.offline
     }
 
-    /// The dataset's tags and branches.
-    pub fn revisions(&self) -> Result<Vec<Revision>> {
-        #[derive(Deserialize)]
-        struct Refs {
-            tags: Vec<Revision>,
-            branches: Vec<Revision>,
-        }
-        let (refs, _): (Refs, _) =
-            self.client.json(&self.client.url(&format!("api/datasets/{}/refs", self.id))?)?;
-        Ok(refs.tags.into_iter().chain(refs.branches).filter(|revision| is_name(&revision.commit)).collect())
-    }
-
-    /// The files in and below a folder of the dataset.
-    pub fn list(&self, commit: &str, folder: &str) -> Result<Vec<String>> {
-        #[derive(Deserialize)]
-        struct Entry {
-            r#type: String,
-            path: String,
-        }
-        let mut url = self.client.url(&format!("api/datasets/{}/tree/{commit}/{folder}", self.id))?;
-        url.set_query(Some("recursive=true"));
-        let mut names = Vec::new();
-        for _ in 0..MOST_PAGES {
-            let (entries, next): (Vec<Entry>, _) = self.client.json(&url)?;
-            names.extend(entries.into_iter().filter(|entry| entry.r#type == "file").map(|entry| entry.path));
-            let Some(next) = next else { return Ok(names) };
-            url = next;
-        }
-        anyhow::bail!("the list of its {folder}/ folder is past the limit of {MOST_PAGES} pages")
-    }
-
-    fn contents(&self, commit: &str, name: &str) -> Result<Option<Contents>> {
-        if self.is_known_absent(commit, name) {
-            return Ok(None);
-        }
-        let found = self.ask(commit, name)?;
-        if found.is_none() {
-            write_atomically(self.absence(commit, name), [])?;
-        }
-        Ok(found.map(|(_, contents)| contents))
-    }
-
-    /// The commit that a revision is now, and what the file holds there.
-    fn ask(&self, revision: &str, name: &str) -> Result<Option<(String, Contents)>> {
-        let response = self.client.head(&self.file_url(revision, name)?)?;
-        let is_about_the_file = header(&response, "x-error-code").is_none_or(|code| code == "EntryNotFound");
-        if response.status() == StatusCode::NOT_FOUND && is_about_the_file {
-            return Ok(None);
-        }
-        let response = check(response)?;
-        let either = |linked, plain| header(&response, linked).or(header(&response, plain));
-        let describe = || {
-            let commit = header(&response, "x-repo-commit").filter(|commit| is_name(commit))?;
-            let etag = either("x-linked-etag", "etag")?.trim_start_matches("W/").trim_matches('"');
-            let size = either("x-linked-size", "content-length")?.parse().ok()?;
-            is_name(etag).then(|| (commit.to_owned(), Contents { etag: etag.into(), size }))
+    /// The first of these tags or branches that the Hub has, and its commit.
+    pub fn resolve<'a>(&self, revisions: &[&'a str]) -> Result<(&'a str, String)> {
+        let refs = self.client.call(&|_, _| {}, |api, _| api.list_refs().send())?;
+        let commit = |name: &str| {
+            let named = refs.tags.iter().chain(&refs.branches).find(|found| found.name == name);
+            let commit = named.map_or(name, |GitRefInfo { target_commit, .. }| target_commit);
+            is_commit(commit).then(|| commit.to_owned())
         };
-        describe().map(Some).context("the answer is not a Hub's; check HF_ENDPOINT and any proxy")
+        let found = revisions.iter().find_map(|&name| Some((name, commit(name)?)));
+        found.with_context(|| format!("it has no tag or branch named {}", revisions.join(" or ")))
     }
 
-    fn file_url(&self, revision: &str, name: &str) -> Result<Url> {
-        let prefix = if matches!(self.kind, Kind::Dataset) { "datasets" } else { "" };
-        self.client.url(&format!("{prefix}/{}/resolve/{revision}/{name}", self.id))
+    /// The files in and below a folder.
+    pub fn list(&self, commit: &str, folder: &str) -> Result<Vec<String>> {
+        let (commit, folder) = (commit.to_owned(), format!("{}{folder}", self.prefix));
+        let entries = self.client.call(&|_, _| {}, move |api, _| {
+            api.list_tree().revision(&commit).path_in_repo(&folder).recursive(true).send()
+        })?;
+        let name = |entry: &RepoTreeEntry| match entry {
+            RepoTreeEntry::File { path, .. } => path.strip_prefix(&self.prefix).map(Into::into),
+            RepoTreeEntry::Directory { .. } => None,
+        };
+        Ok(entries.iter().filter_map(name).collect())
     }
 
     fn absence(&self, commit: &str, name: &str) -> PathBuf {
-        self.folder.join(".no_exist").join(commit).join(name)
+        self.folder.join(".no_exist").join(commit).join(&self.prefix).join(name)
+    }
+
+    fn lock(&self, name: &str) -> std::io::Result<File> {
+        fs::create_dir_all(&self.locks)?;
+        let lock = File::create(self.locks.join(format!("{}.lock", name.replace('/', "--"))))?;
+        lock.lock().map(|()| lock)
     }
 }
 
-/// Puts a blob into a snapshot. The link is relative, so that the cache can be moved.
-#[cfg(unix)]
-fn link(blob: &Path, path: &Path, name: &str) -> std::io::Result<()> {
-    if path.is_symlink() {
-        fs::remove_file(path)?;
+/// hf-hub caches whatever it is sent, even an error page, so the file is checked here.
+fn download(
+    api: &Api,
+    revision: &str,
+    name: &str,
+    blobs_without_xet: Option<&Path>,
+    monitor: &Arc<Monitor>,
+) -> HFResult<PathBuf> {
+    let request = || api.download_file().filename(name).revision(revision).progress(monitor.clone());
+    // Xet cannot be turned off, but hf-hub goes round it into a folder, and only links a blob that is there.
+    if let Some(blobs) = blobs_without_xet {
+        let file = request().local_dir(blobs.with_file_name(".incomplete")).send()?;
+        fs::create_dir_all(blobs)?;
+        fs::rename(&file, blobs.join(sha256(&file, monitor)?))?;
     }
-    let up = "../".repeat(Path::new(name).components().count() + 1);
-    std::os::unix::fs::symlink(Path::new(&up).join("blobs").join(blob.file_name().unwrap_or_default()), path)
+    let path = request().send()?;
+    let blob = fs::canonicalize(&path)?;
+    let etag = blob.file_name().unwrap_or_default();
+    let has_size = [0, blob.metadata()?.len()].contains(&monitor.size.load(Relaxed));
+    if has_size && (etag.len() != 64 || *etag == *sha256(&blob, monitor)?) {
+        return Ok(path);
+    }
+    fs::remove_file(&blob)?;
+    _ = fs::remove_file(&path);
+    Err(HFError::Other("the download does not match the Hub's checksum and was discarded; run again".into()))
 }
 
-#[cfg(not(unix))]
-fn link(blob: &Path, path: &Path, _name: &str) -> std::io::Result<()> {
-    fs::rename(blob, path)
+fn sha256(path: &Path, monitor: &Monitor) -> std::io::Result<String> {
+    let (mut reader, mut hasher) = (BufReader::with_capacity(1 << 18, File::open(path)?), Sha256::new());
+    while !reader.fill_buf()?.is_empty() {
+        hasher.update(reader.buffer());
+        reader.consume(reader.buffer().len());
+        monitor.keep_alive();
+    }
+    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

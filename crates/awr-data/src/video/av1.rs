@@ -4,9 +4,10 @@ use anyhow::{Context, Result, ensure};
 use re_rav1d::pixel::YUVRange;
 use re_rav1d::{Decoder, Error, Picture, PixelLayout, PlanarImageComponent, Settings};
 
-use super::decoder::{Codec, Pictures};
+use super::codec::{Codec, FrameBuffer};
 use super::yuv::{Colour, Plane, Yuv};
-use crate::{Image, limits};
+use crate::limits;
+use crate::rgb::Image;
 
 const DAMAGED: &str = "the AV1 data is damaged";
 
@@ -31,25 +32,25 @@ impl Av1 {
 }
 
 impl Codec for Av1 {
-    fn decode(&mut self, sample: usize, mut bytes: Vec<u8>, pictures: &mut Pictures) -> Result<()> {
+    fn decode(&mut self, sample: usize, mut bytes: Vec<u8>, output: &mut FrameBuffer) -> Result<()> {
         ensure!(!bytes.is_empty(), DAMAGED);
         if std::mem::take(&mut self.is_fresh) {
             bytes.splice(..0, self.header.iter().copied());
         }
-        // Every picture is taken before more is sent, so the decoder always has room.
+        // Every frame is taken before more is sent, so the decoder always has room.
         self.decoder.send_data(bytes, None, Some(sample as i64), None).ok().context(DAMAGED)?;
         loop {
             match self.decoder.get_picture() {
                 Err(Error::Again) => return Ok(()),
                 picture => {
                     let picture = picture.ok().context(DAMAGED)?;
-                    pictures.offer(sample, || to_rgb(&picture));
+                    output.offer(sample, || to_rgb(&picture));
                 }
             }
         }
     }
 
-    fn restart(&mut self, _: &mut Pictures) -> Result<()> {
+    fn restart(&mut self, _: &mut FrameBuffer) -> Result<()> {
         self.decoder.flush();
         self.is_fresh = true;
         Ok(())

@@ -1,32 +1,20 @@
-//! Feeds a codec only the samples that the wanted frames need, and puts its pictures in order.
+//! Feeds a codec only the samples that the wanted frames need, and puts its frames in order.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::codec::{Codec, FrameBuffer};
 use super::mp4::Track;
 use super::{av1, h264, hevc};
-use crate::Image;
 use crate::contain::contain;
+use crate::rgb::Image;
 
 /// No codec reorders more than 16 frames.
-const MOST_WAITING: usize = 32;
-
-pub(super) trait Codec: Send {
-    /// Whether decoding can begin at this key frame.
-    fn starts_at(&self, _key_frame: &[u8]) -> bool {
-        true
-    }
-
-    /// Decodes the sample numbered `sample`, which may finish pictures of earlier samples too.
-    fn decode(&mut self, sample: usize, bytes: Vec<u8>, pictures: &mut Pictures) -> Result<()>;
-
-    /// Gives up the pictures that are held back, and gets ready to begin at another key frame.
-    fn restart(&mut self, pictures: &mut Pictures) -> Result<()>;
-}
+const MAX_REORDERED: usize = 32;
 
 /// The built-in decoder for a track, if there is one.
 pub(super) fn built_in(track: &Track) -> Result<Option<Box<dyn Codec>>> {
@@ -43,31 +31,13 @@ pub(super) fn built_in(track: &Track) -> Result<Option<Box<dyn Codec>>> {
     })
 }
 
-/// Takes the wanted pictures from a codec, by sample number.
-pub(super) struct Pictures {
-    wanted: HashSet<usize>,
-    ready: HashMap<usize, Image>,
-}
-
-impl Pictures {
-    pub fn wants(&self, sample: usize) -> bool {
-        self.wanted.contains(&sample)
-    }
-
-    pub fn offer(&mut self, sample: usize, convert: impl FnOnce() -> Image) {
-        if self.wanted.remove(&sample) {
-            self.ready.insert(sample, convert());
-        }
-    }
-}
-
 pub(super) struct Decoder {
     track: Arc<Track>,
     file: File,
     codec: Box<dyn Codec>,
     /// The samples still to feed. Each run begins at a key frame.
     runs: VecDeque<Range<usize>>,
-    pictures: Pictures,
+    output: FrameBuffer,
 }
 
 impl Decoder {
@@ -91,36 +61,25 @@ impl Decoder {
             }
             runs.push_back(run);
         }
-        let pictures = Pictures { wanted: samples.into_iter().collect(), ready: HashMap::new() };
-        Ok(Self { track, file, codec, runs, pictures })
+        let output = FrameBuffer { wanted: samples.into_iter().collect(), ready: HashMap::new() };
+        Ok(Self { track, file, codec, runs, output })
     }
 
     /// Gives the next of the frames that it was made for.
     pub fn read(&mut self, frame: usize) -> Result<Image> {
         loop {
-            if let Some(image) = self.pictures.ready.remove(&self.track.shown[frame]) {
+            if let Some(image) = self.output.ready.remove(&self.track.shown[frame]) {
                 return Ok(image);
             }
-            ensure!(self.pictures.ready.len() <= MOST_WAITING, "its frames are out of order");
-            let run = self.runs.front_mut().context("the data is damaged: it gave no picture")?;
+            ensure!(self.output.ready.len() <= MAX_REORDERED, "its frames are out of order");
+            let run = self.runs.front_mut().context("the data is damaged: it gave no frame")?;
             if let Some(sample) = run.next() {
                 let bytes = self.track.read_sample(&mut self.file, sample)?;
-                contain(|| self.codec.decode(sample, bytes, &mut self.pictures))?;
+                contain(|| self.codec.decode(sample, bytes, &mut self.output))?;
             } else {
                 self.runs.pop_front();
-                contain(|| self.codec.restart(&mut self.pictures))?;
+                contain(|| self.codec.restart(&mut self.output))?;
             }
         }
     }
-}
-
-/// Splits an H.264 or HEVC sample into its units, each of which follows its length.
-pub(super) fn nal_units(sample: &[u8], length_size: usize) -> Result<Vec<&[u8]>> {
-    let (mut rest, mut units) = (super::boxes::Body(sample), Vec::new());
-    while !rest.0.is_empty() {
-        let unit = rest.number(length_size).and_then(|len| rest.take(len as usize));
-        units.push(unit.ok().context("the data is damaged")?);
-    }
-    units.retain(|unit| !unit.is_empty());
-    Ok(units)
 }

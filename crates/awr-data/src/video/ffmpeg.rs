@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::mp4::Track;
-use crate::Image;
+use crate::rgb::Image;
 
 /// Reading past this many unwanted frames costs about as much as starting ffmpeg again.
 const WORTH_A_SEEK: usize = 100;

@@ -5,7 +5,7 @@ use h264_reader::avcc::AvcDecoderConfigurationRecord;
 use h264_reader::nal::sps::{ChromaFormat, FrameMbsFlags};
 use rusty_h264_decoder::Decoder;
 
-use super::decoder::{Codec, Pictures, nal_units};
+use super::codec::{Codec, FrameBuffer, nal_units};
 use super::yuv::{Colour, Plane, Yuv};
 use crate::limits;
 
@@ -63,9 +63,9 @@ impl Codec for H264 {
         nal_units(key_frame, self.length_size).is_ok_and(|units| units.iter().any(|u| kind(u) == IDR_SLICE))
     }
 
-    fn decode(&mut self, sample: usize, bytes: Vec<u8>, pictures: &mut Pictures) -> Result<()> {
+    fn decode(&mut self, sample: usize, bytes: Vec<u8>, output: &mut FrameBuffer) -> Result<()> {
         let mut units = nal_units(&bytes, self.length_size)?;
-        if !pictures.wants(sample) {
+        if !output.wants(sample) {
             let is_reference = |unit: &[u8]| unit[0] & 0x60 != 0;
             units.retain(|unit| kind(unit) != SLICE || is_reference(unit));
         }
@@ -84,13 +84,13 @@ impl Codec for H264 {
                 bits: 8,
                 colour: self.colour,
             };
-            pictures.offer(sample, || yuv.to_rgb());
+            output.offer(sample, || yuv.to_rgb());
         }
         Ok(())
     }
 
-    /// Pictures come out as they are decoded, and the next IDR slice clears the references.
-    fn restart(&mut self, _: &mut Pictures) -> Result<()> {
+    /// Frames come out as they are decoded, and the next IDR slice clears the references.
+    fn restart(&mut self, _: &mut FrameBuffer) -> Result<()> {
         Ok(())
     }
 }

@@ -6,9 +6,10 @@ use rusty_h265::ps::parse_sps;
 use rusty_h265::{Decoder, Frame};
 
 use super::boxes::Body;
-use super::decoder::{Codec, Pictures, nal_units};
+use super::codec::{Codec, FrameBuffer, nal_units};
 use super::yuv::{Colour, Plane, Yuv};
-use crate::{Image, limits};
+use crate::limits;
+use crate::rgb::Image;
 
 pub(super) struct Hevc {
     decoder: Decoder,
@@ -54,11 +55,11 @@ impl Hevc {
         self.decoder.push_nal(unit, sample).map_err(damaged)
     }
 
-    fn drain(&mut self, pictures: &mut Pictures) -> Result<()> {
+    fn drain(&mut self, output: &mut FrameBuffer) -> Result<()> {
         ensure!(self.decoder.stats.errors == 0, "the HEVC data is damaged");
         while let Ok(frame) = self.decoder.next_frame() {
             if let Some(sample) = frame.pts {
-                pictures.offer(sample as usize, || to_rgb(&frame, self.colour));
+                output.offer(sample as usize, || to_rgb(&frame, self.colour));
             }
         }
         Ok(())
@@ -66,16 +67,16 @@ impl Hevc {
 }
 
 impl Codec for Hevc {
-    fn decode(&mut self, sample: usize, bytes: Vec<u8>, pictures: &mut Pictures) -> Result<()> {
+    fn decode(&mut self, sample: usize, bytes: Vec<u8>, output: &mut FrameBuffer) -> Result<()> {
         for unit in nal_units(&bytes, self.length_size)? {
             self.push(unit, Some(sample as i64))?;
         }
-        self.drain(pictures)
+        self.drain(output)
     }
 
-    fn restart(&mut self, pictures: &mut Pictures) -> Result<()> {
+    fn restart(&mut self, output: &mut FrameBuffer) -> Result<()> {
         self.decoder.flush();
-        self.drain(pictures)
+        self.drain(output)
     }
 }
 

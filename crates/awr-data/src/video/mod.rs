@@ -2,6 +2,7 @@
 
 mod av1;
 mod boxes;
+mod codec;
 mod decoder;
 mod ffmpeg;
 mod h264;
@@ -19,8 +20,9 @@ use image::metadata::Orientation;
 use self::decoder::Decoder;
 use self::ffmpeg::Ffmpeg;
 use self::mp4::Track;
+use crate::files;
 use crate::frames::{Frames, ascending};
-use crate::{Image, files};
+use crate::rgb::Image;
 
 /// The index of a video file. It is cheap to clone, and keeps no file open.
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 
 use awr_kernels::vectorised;
 
-use crate::Image;
+use crate::rgb::Image;
 
 /// How a stream says that its colours are coded.
 #[derive(Clone, Copy)]
@@ -58,12 +58,12 @@ impl<T> Plane<'_, T> {
     }
 }
 
-/// A decoded picture.
+/// A decoded frame.
 pub(super) struct Yuv<'a, T> {
     pub width: usize,
     pub height: usize,
     pub y: Plane<'a, T>,
-    /// U and V; a grey picture has none.
+    /// U and V; a grey frame has none.
     pub chroma: Option<[Plane<'a, T>; 2]>,
     /// Whether chroma has half the width, and half the height.
     pub halved: (bool, bool),

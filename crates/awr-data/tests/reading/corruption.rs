@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use awr_data::Dataset;
+use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 
 use crate::draft::*;
 

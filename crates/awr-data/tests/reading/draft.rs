@@ -16,7 +16,8 @@ use arrow_array::{
     ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, ListArray, RecordBatch, StringArray,
     StructArray,
 };
-use awr_data::{Dataset, Image, Request, Selection, write_atomically, write_atomically_with};
+use awr_core::files::{write_atomically, write_atomically_with};
+use awr_data::{Dataset, Image, Request, Selection};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};

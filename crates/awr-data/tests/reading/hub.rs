@@ -1,7 +1,9 @@
 //! Models and datasets by Hub id.
 
+use std::collections::HashMap;
 use std::fs;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use awr_data::hub::{Hub, Transfer};
@@ -9,6 +11,7 @@ use awr_data::{Dataset, Request};
 use tempfile::TempDir;
 
 use crate::draft::*;
+use crate::server::Mishap::{ErrorPage, HangUp, WrongBytes};
 use crate::server::{COMMIT, ID, Server, TOKEN};
 use crate::{assert_fails, assert_says};
 
@@ -84,34 +87,89 @@ fn the_token_goes_to_the_hub_and_nowhere_else() {
 }
 
 #[test]
-fn a_download_resumes_where_it_stopped() {
-    for ignores_ranges in [false, true] {
+fn a_download_that_goes_wrong_is_tried_again_and_never_cached() {
+    for (mishap, cause) in [(HangUp, "check the network"), (WrongBytes, "checksum"), (ErrorPage, "checksum")]
+    {
         let (_folder, server) = model();
-        server.state().hangs_up_at = Some(7000);
-        assert_fails(get(&server.hub, WEIGHTS), &["byte 7000 of 20000", "resume"]);
-        server.sent();
-        server.state().hangs_up_at = None;
-        server.state().ignores_ranges = ignores_ranges;
+        server.state().mishaps = vec![mishap; 6];
+        assert_fails(get(&server.hub, WEIGHTS), &[cause]);
+        assert!(!server.hub.model_is_local(ID, WEIGHTS));
         assert_eq!(get(&server.hub, WEIGHTS).unwrap(), weights());
-        assert_eq!(server.state().seen.last().unwrap().from, 7000);
     }
 }
 
 #[test]
-fn a_download_with_the_wrong_checksum_is_discarded() {
+fn an_expired_token_still_gets_public_files_and_a_gate_is_explained() {
     let (_folder, server) = model();
-    server.state().hangs_up_at = Some(7000);
-    get(&server.hub, WEIGHTS).unwrap_err();
-    server.state().hangs_up_at = None;
-    let partial = fs::read_dir(server.hub.cache.join("models--me--repo/blobs")).unwrap().next().unwrap();
-    put(&partial.unwrap().path(), [1; 7000]);
-    assert_fails(get(&server.hub, WEIGHTS), &["checksum"]);
-    assert_eq!(get(&server.hub, WEIGHTS).unwrap(), weights());
+    let expired = Hub { token: Some("hf_expired".into()), ..server.hub.clone() };
+    assert_eq!(get(&expired, "config.json").unwrap(), b"{}");
+    server.state().is_private = true;
+    assert_fails(get(&expired, WEIGHTS), &["401", "your token was refused"]);
+    server.state().is_gated = true;
+    assert_fails(get(&server.hub, WEIGHTS), &["accept the licence at http", "/me/repo"]);
+}
+
+#[test]
+fn a_rate_limit_is_waited_out() {
+    let (_folder, server) = model();
+    server.state().limited_until = Some(Instant::now() + Duration::from_secs(5));
+    assert_eq!(get(&server.hub, "config.json").unwrap(), b"{}");
+    // Four tries, one to read the limit, and two for the file.
+    assert_eq!(server.state().seen.len(), 7);
+}
+
+#[test]
+fn xet_can_be_turned_off() {
+    let (_folder, server) = model();
+    server.state().has_xet = true;
+    get(&server.hub, "config.json").unwrap();
+    assert_eq!(get(&Hub { xet: false, ..server.hub.clone() }, WEIGHTS).unwrap(), weights());
+    assert_eq!(server.sent(), [WEIGHTS]);
+}
+
+#[test]
+fn the_older_variables_count_where_the_newer_are_unset() {
+    let hub = |set: &[(&str, &str)]| {
+        let set: HashMap<_, _> = set.iter().copied().chain([("HF_HOME", "/no/home")]).collect();
+        Hub::from_variables(|name| set.get(name).map(|&value| value.into()))
+    };
+    let old = [("HUGGINGFACE_HUB_CACHE", "/old"), ("HUGGING_FACE_HUB_TOKEN", "old\n")];
+    assert_eq!((hub(&old).cache, hub(&old).token), ("/old".into(), Some("old".into())));
+    let both = hub(&[old, [("HF_HUB_CACHE", "/new"), ("HF_TOKEN", "new")]].concat());
+    assert_eq!((both.cache, both.token), ("/new".into(), Some("new".into())));
+    assert_eq!(hub(&[old[1], ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "yes")]).token, None);
+    assert!(hub(&[("TRANSFORMERS_OFFLINE", "1")]).offline && !hub(&[("HF_HUB_OFFLINE", "0")]).offline);
+}
+
+#[test]
+fn a_model_may_name_a_revision() {
+    let (_folder, server) = model();
+    server.state().tag = Some("v1");
+    let file = |model: &str| server.hub.model_file(model, WEIGHTS, &|_| {});
+    assert_eq!(file("me/repo@v1").unwrap(), file(&format!("me/repo@{COMMIT}")).unwrap());
+    assert!(server.hub.model_is_local("me/repo@v1", WEIGHTS) && !server.hub.model_is_local(ID, WEIGHTS));
+    assert_fails(file("me/repo@v9"), &["`me/repo@v9`", "no such revision"]);
+    assert_fails(file("me/repo@../up"), &["neither a folder nor a Hub id"]);
+}
+
+#[test]
+fn a_dataset_may_lie_in_a_subfolder_and_name_a_revision() {
+    let (folder, server) = model();
+    server.state().tag = Some("night");
+    fs::create_dir(folder.path().join("sets")).unwrap();
+    let fingerprints = ["sets/a", "sets/b"].map(|subfolder| {
+        fs::rename(Draft::v3().write(), folder.path().join(subfolder)).unwrap();
+        let dataset = Dataset::fetch_from(&server.hub, &format!("{ID}/{subfolder}@night"), None, &|_| {});
+        assert_says(&assert_usual(dataset.as_ref().unwrap()), &["at night"]);
+        dataset.unwrap().fingerprint().unwrap()
+    });
+    assert_ne!(fingerprints[0], fingerprints[1]);
 }
 
 #[test]
 fn two_downloads_of_one_file_share_it() {
     let (_folder, server) = model();
+    get(&server.hub, "config.json").unwrap();
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| assert_eq!(get(&server.hub, WEIGHTS).unwrap(), weights()));

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use awr_data::hub::Hub;
 use serde_json::json;
@@ -19,12 +20,18 @@ const OTHER_COMMIT: &str = "2222222222222222222222222222222222222222";
 const PAGE: usize = 2;
 
 #[derive(Debug)]
-pub struct Seen {
+pub struct Request {
     pub is_storage: bool,
     pub method: String,
     pub path: String,
     pub token: Option<String>,
-    pub from: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    HangUp,
+    WrongBytes,
+    ErrorPage,
 }
 
 #[derive(Default)]
@@ -32,11 +39,16 @@ pub struct State {
     /// The tag on the folder's commit. With one, `main` has moved on.
     pub tag: Option<&'static str>,
     pub is_private: bool,
-    /// Storage hangs up at this byte of any file.
-    pub hangs_up_at: Option<usize>,
-    pub ignores_ranges: bool,
-    pub seen: Vec<Seen>,
+    pub is_gated: bool,
+    /// Whether large files are offered through Xet, which is not served.
+    pub has_xet: bool,
+    /// Until when every request is over the rate limit.
+    pub limited_until: Option<Instant>,
+    /// What goes wrong with the next downloads from storage, the last first.
+    pub mishaps: Vec<Mishap>,
+    pub seen: Vec<Request>,
     folder: PathBuf,
+    endpoint: String,
     storage: String,
 }
 
@@ -60,9 +72,10 @@ impl Server {
             address
         });
         state.lock().unwrap().storage = storage;
+        state.lock().unwrap().endpoint = endpoint.clone();
         let home = TempDir::new().unwrap();
         let (cache, lerobot_home) = (home.path().join("hub"), home.path().join("lerobot"));
-        let hub = Hub { endpoint, token: Some(TOKEN.into()), cache, lerobot_home, offline: false };
+        let hub = Hub { endpoint, token: Some(TOKEN.into()), cache, lerobot_home, offline: false, xet: true };
         Self { hub, state, _home: home }
     }
 
@@ -95,36 +108,38 @@ impl State {
         let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         let header = |start| lines.iter().find_map(|line| line.strip_prefix(start));
         let words: Vec<_> = lines[0].split(' ').collect();
-        let seen = Seen {
+        let seen = Request {
             is_storage,
             method: words[0].into(),
             path: words[1].into(),
             token: header("authorization: Bearer ").map(Into::into),
-            from: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
         };
-        let from = if self.ignores_ranges { 0 } else { seen.from };
-        let (status, headers, mut body) = match is_storage {
-            true => {
-                let bytes = fs::read(self.folder.join(&seen.path[1..])).unwrap();
-                (if from > 0 { 206 } else { 200 }, String::new(), bytes[from..].to_vec())
-            }
+        let (mut status, headers, mut body) = match is_storage {
+            true => (200, String::new(), fs::read(self.folder.join(&seen.path[1..])).unwrap()),
             false => self.answer(&seen),
         };
-        let head = format!(
-            "HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}Content-Length: {}\r\n\r\n",
-            body.len()
-        );
-        match self.hangs_up_at {
+        let mut len = body.len();
+        match self.mishaps.pop_if(|_| is_storage && seen.method == "GET") {
             _ if seen.method == "HEAD" => body.clear(),
-            Some(end) if is_storage => body.truncate(end.saturating_sub(from)),
-            _ => {}
+            Some(Mishap::HangUp) => body.truncate(len / 2),
+            Some(Mishap::WrongBytes) => body.reverse(),
+            Some(Mishap::ErrorPage) => (status, body, len) = (403, "no".into(), 2),
+            None => {}
         }
+        let head =
+            format!("HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}Content-Length: {len}\r\n\r\n");
         self.seen.push(seen);
         stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
     }
 
-    fn answer(&self, seen: &Seen) -> Answer {
-        let is_allowed = !self.is_private || seen.token.as_deref() == Some(TOKEN);
+    fn answer(&self, seen: &Request) -> Answer {
+        if let Some(wait) = self.limited_until.and_then(|end| end.checked_duration_since(Instant::now())) {
+            return (429, format!("RateLimit: \"resolvers\";r=0;t={}\r\n", wait.as_secs()), Vec::new());
+        }
+        if self.is_gated {
+            return refusal(403, "GatedRepo");
+        }
+        let is_allowed = seen.token.as_deref().map_or(!self.is_private, |token| token == TOKEN);
         let Some((_, rest)) = seen.path.split_once(&format!("/{ID}/")).filter(|_| is_allowed) else {
             return refusal(401, "RepoNotFound");
         };
@@ -138,7 +153,7 @@ impl State {
                 (200, String::new(), refs.to_string().into())
             }
             ["tree", COMMIT, folder] => self.page(&seen.path, folder.split('?').next().unwrap()),
-            ["resolve", revision, name] if revision == COMMIT || (revision, main) == ("main", COMMIT) => {
+            ["resolve", revision, name] if [COMMIT, self.tag.unwrap_or("main")].contains(&revision) => {
                 self.file(name)
             }
             _ => refusal(404, "RevisionNotFound"),
@@ -151,22 +166,24 @@ impl State {
         let entries = walkdir::WalkDir::new(self.folder.join(folder)).min_depth(1).sort_by_file_name();
         let describe = |entry: walkdir::DirEntry| {
             let kind = if entry.path().is_dir() { "directory" } else { "file" };
-            json!({"type": kind, "path": entry.path().strip_prefix(&self.folder).unwrap()})
+            let path = entry.path().strip_prefix(&self.folder).unwrap();
+            json!({"type": kind, "oid": "", "size": 0, "path": path})
         };
         let rest: Vec<_> = entries.into_iter().flatten().skip(cursor).map(describe).collect();
-        let link =
-            (rest.len() > PAGE).then(|| format!("Link: <{url}&cursor={}>; rel=\"next\"\r\n", cursor + PAGE));
+        let link = (rest.len() > PAGE)
+            .then(|| format!("Link: <{}{url}&cursor={}>; rel=\"next\"\r\n", self.endpoint, cursor + PAGE));
         (200, link.unwrap_or_default(), json!(rest[..rest.len().min(PAGE)]).to_string().into())
     }
 
     fn file(&self, name: &str) -> Answer {
         let Ok(bytes) = fs::read(self.folder.join(name)) else { return refusal(404, "EntryNotFound") };
-        let (hash, commit) =
-            (format!("{:x}", Sha256::digest(&bytes)), format!("X-Repo-Commit: {COMMIT}\r\n"));
+        let hash: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        let commit = format!("X-Repo-Commit: {COMMIT}\r\n");
         if name.contains(".json") {
             return (200, format!("{commit}ETag: \"{}\"\r\n", &hash[..40]), bytes);
         }
         let linked = format!("X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {}\r\n", bytes.len());
-        (302, format!("{commit}{linked}Location: {}/{name}\r\n", self.storage), Vec::new())
+        let xet = if self.has_xet { format!("X-Xet-Hash: {hash}\r\n") } else { String::new() };
+        (302, format!("{commit}{linked}{xet}Location: {}/{name}\r\n", self.storage), Vec::new())
     }
 }

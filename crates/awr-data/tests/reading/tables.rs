@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::bail;
+use awr_core::files::{write_atomically, write_atomically_with};
 use awr_data::table::Table;
-use awr_data::{write_atomically, write_atomically_with};
 use serde_json::json;
 use tempfile::TempDir;
 

@@ -3,8 +3,8 @@
 use std::fs;
 
 use awr_data::{Image, Video};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 use crate::assert_fails;
@@ -127,4 +127,10 @@ fn shrinking_averages_instead_of_sampling() {
         assert_eq!((small.width, small.height, small.rgb.len()), (8, 4, 96));
         assert_eq!(small.rgb[4 * 3..5 * 3], [100, 10, 250]);
     }
+}
+
+#[test]
+fn a_jpeg_decodes_to_what_was_encoded() {
+    let frame = read(&Video::open(clip("av1")).unwrap(), [77]).unwrap().remove(0);
+    assert_eq!(number(&Image::decode(&frame.jpeg(90).unwrap()).unwrap()), 77);
 }

@@ -4,95 +4,68 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use awr_core::files::write_atomically;
+use hf_hub::RepoTypeAny;
 use rayon::prelude::*;
 
-use super::Dataset;
 use super::info::{INFO, Info};
 use super::listing::Listing;
 use super::problems::Problems;
-use crate::hub::{Hub, Kind, Progress, Repo, is_id};
-use crate::write_atomically;
+use crate::hub::{Hub, Progress, Reference, Repo};
 
 /// LeRobot tags each upload with its format, and `main` may have moved on. The best comes first.
 const REVISIONS: [&str; 5] = ["v3.1", "v3.0", "v2.1", "v2.0", "main"];
 const PARALLEL_DOWNLOADS: usize = 8;
 
 /// The commit on the Hub that a dataset's missing files can come from.
-pub(super) struct Remote {
+pub(super) struct Snapshot {
     id: String,
     repo: Repo,
-    pub commit: String,
+    commit: String,
 }
 
-impl Dataset {
-    /// Opens a folder or a Hub id. Of an id, this gets the metadata and the rows of `episodes` (or of all),
-    /// and [`Dataset::select`] gets the videos.
-    pub fn fetch(folder_or_id: &str, episodes: Option<&[usize]>, progress: Progress) -> Result<Self> {
-        Self::fetch_from(&Hub::from_env(), folder_or_id, episodes, progress)
-    }
-
-    pub fn fetch_from(
-        hub: &Hub,
-        source: &str,
-        episodes: Option<&[usize]>,
-        progress: Progress,
-    ) -> Result<Self> {
-        if Path::new(source).exists() || !is_id(source) {
-            return Self::open(source);
-        }
-        let recorded = hub.lerobot_home.join(source);
-        if recorded.join(INFO).exists() {
-            return Self::open(recorded);
-        }
-        let (remote, note) = Remote::resolve(hub, source, progress).with_context(|| {
-            format!("`{source}` is not a folder, and cannot be had from the Hub as a dataset")
-        })?;
-        let mut dataset = Self::read(remote.root(), Some(remote), episodes, progress)?;
-        dataset.notes.insert(0, note);
-        Ok(dataset)
-    }
-}
-
-impl Remote {
+impl Snapshot {
     /// Finds the commit to use, makes sure of its metadata, and says what it found.
-    fn resolve(hub: &Hub, id: &str, progress: Progress) -> Result<(Self, String)> {
-        let repo = Repo::new(hub, Kind::Dataset, id);
+    pub fn resolve(hub: &Hub, reference: &Reference, progress: Progress) -> Result<(Self, String)> {
+        let (repo, id) = (Repo::new(hub, RepoTypeAny::Dataset, reference), reference.id);
+        let revisions = reference.revision.as_ref().map_or(&REVISIONS[..], std::slice::from_ref);
         let has_metadata = |commit: &String| read_metadata(&repo.snapshot(commit)).is_ok();
-        let cached = |name| Some((name, repo.cached_commit(name).filter(has_metadata)?));
-        if let Some((name, commit)) = REVISIONS.into_iter().find_map(cached) {
-            let reference = repo.reference(name);
-            let note = format!(
-                "using {id} at {name} as cached; to look for a newer one, delete {}",
-                reference.display()
-            );
+        let cached = |&name| Some((name, repo.cached_commit(name).filter(has_metadata)?));
+        if let Some((name, commit)) = revisions.iter().find_map(cached) {
+            let file = repo.reference(name);
+            let note =
+                format!("using {id} at {name} as cached; to look for a newer one, delete {}", file.display());
             return Ok((Self { id: id.into(), repo, commit }, note));
         }
 
-        let revisions = repo.revisions()?;
-        let best = REVISIONS.iter().find_map(|name| revisions.iter().find(|revision| revision.name == *name));
-        let best = best.context("it has no version tag and no main branch")?;
-        let remote = Self { id: id.into(), repo, commit: best.commit.clone() };
-        let names = remote.repo.list(&remote.commit, "meta")?;
+        let (revision, commit) = repo.resolve(revisions)?;
+        let snapshot = Self { id: id.into(), repo, commit };
+        let names = snapshot.repo.list(&snapshot.commit, "meta")?;
         ensure!(names.iter().any(|name| name == INFO), "it has no {INFO}, so it is not a LeRobot dataset");
         let is_needed = |name: &&str| {
             [INFO, "meta/episodes.", "meta/episodes/", "meta/tasks."]
                 .iter()
                 .any(|start| name.starts_with(start))
         };
-        remote.download(names.iter().map(String::as_str).filter(is_needed), progress)?;
+        snapshot.download(names.iter().map(String::as_str).filter(is_needed), progress)?;
         // A camera that has neither its first video nor its last is taken never to have been recorded.
-        let Listing { episodes, .. } = read_metadata(&remote.root())?;
+        let Listing { episodes, .. } = read_metadata(&snapshot.root())?;
         let ends = [episodes.values().next(), episodes.values().next_back()];
         for clip in ends.into_iter().flatten().flat_map(|listed| listed.clips.values()) {
-            remote.repo.probe(&remote.commit, &clip.file)?;
+            snapshot.repo.probe(&snapshot.commit, &clip.file)?;
         }
         // Written last, so that a cached revision always has all of its metadata.
-        write_atomically(remote.repo.reference(&best.name), &remote.commit)?;
-        Ok((remote, format!("using {id} at {} from the Hub", best.name)))
+        write_atomically(snapshot.repo.reference(revision), &snapshot.commit)?;
+        Ok((snapshot, format!("using {id} at {revision} from the Hub")))
     }
 
-    fn root(&self) -> PathBuf {
+    pub fn root(&self) -> PathBuf {
         self.repo.snapshot(&self.commit)
+    }
+
+    /// A snapshot gains files as they are needed, but is always the same folder of the same commit.
+    pub fn identity(&self) -> String {
+        format!("{}{}", self.commit, self.repo.prefix)
     }
 
     pub fn is_known_absent(&self, name: &str) -> bool {
@@ -107,7 +80,7 @@ impl Remote {
             return Ok(());
         }
         let get = |name: &&str| {
-            let file = self.repo.file_at(&self.commit, name, progress);
+            let file = self.repo.file(&self.commit, name, progress);
             file.map(drop).with_context(|| format!("cannot download {name} of {}", self.id))
         };
         let pool =

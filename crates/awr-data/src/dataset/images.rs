@@ -8,9 +8,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use parquet::arrow::arrow_reader::{RowSelection, RowSelectionPolicy};
 
-use crate::Image;
 use crate::columns::{self, Batches};
 use crate::frames::Frames;
+use crate::rgb::Image;
 
 /// Decodes the images in the given rows of a file.
 pub(super) fn frames(path: PathBuf, column: String, rows: Vec<usize>) -> Frames {

@@ -5,51 +5,52 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::{ArrayRef, RecordBatch};
+use awr_core::Array2;
 use rayon::prelude::*;
 
 use super::info::Info;
 use crate::columns::{self, Batches, Parquet};
-use crate::{Rows, limits};
+use crate::limits;
 
 const COUNTERS: [&str; 3] = ["index", "frame_index", "task_index"];
 const SUCCESS: [&str; 5] =
     ["next.success", "success", "is_success", "next.is_success", "is_episode_successful"];
 
 /// The rows that one file has for one episode, as they stand there. An absent column is empty.
-pub(super) struct Take {
+pub(super) struct EpisodeRows {
     pub file_rows: Vec<u32>,
     /// `index`, `frame_index` and `task_index`.
     pub counters: [Vec<i64>; 3],
     pub timestamps: Vec<f64>,
     /// The state, the action and the environment's state.
-    pub vectors: [Rows; 3],
+    pub vectors: [Array2; 3],
     pub success: Option<bool>,
 }
 
-/// The takes by `episode_index`, which is `None` in a file without that column.
-pub(super) type Takes = BTreeMap<Option<i64>, Result<Take>>;
+/// By `episode_index`, which is `None` in a file without that column.
+pub(super) type RowsByEpisode = BTreeMap<Option<i64>, Result<EpisodeRows>>;
 
-pub(super) fn read(path: &Path, info: &Info) -> Result<Takes> {
+pub(super) fn read(path: &Path, info: &Info) -> Result<RowsByEpisode> {
     let is_needed = |column: &str| {
         let fixed = ["episode_index", "timestamp"].into_iter().chain(COUNTERS).chain(SUCCESS);
         fixed.chain(info.vectors.iter().flatten().map(String::as_str)).any(|needed| needed == column)
     };
     let read = || {
-        let shares = columns::open_in_shares(path, is_needed)?;
-        let read_share = |(first_row, parquet)| read_share(parquet, first_row, info);
-        let mut takes = Takes::new();
-        for share in shares.into_par_iter().map(read_share).collect::<Result<Vec<_>>>()? {
-            share.into_iter().try_for_each(|(id, take)| add(&mut takes, id, take))?;
+        let shards = columns::open_in_shards(path, is_needed)?;
+        let read_shard = |(first_row, parquet)| read_shard(parquet, first_row, info);
+        let mut by_episode = RowsByEpisode::new();
+        for shard in shards.into_par_iter().map(read_shard).collect::<Result<Vec<_>>>()? {
+            shard.into_iter().try_for_each(|(id, rows)| add(&mut by_episode, id, rows))?;
         }
         let name_file =
-            |take: Result<_>| take.with_context(|| format!("cannot use the rows in {}", path.display()));
-        anyhow::Ok(takes.into_iter().map(|(id, take)| (id, name_file(take))).collect())
+            |rows: Result<_>| rows.with_context(|| format!("cannot use the rows in {}", path.display()));
+        anyhow::Ok(by_episode.into_iter().map(|(id, rows)| (id, name_file(rows))).collect())
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn read_share(parquet: Parquet, mut row: u32, info: &Info) -> Result<Takes> {
-    let (mut batches, mut takes) = (Batches::new(parquet)?, Takes::new());
+fn read_shard(parquet: Parquet, mut row: u32, info: &Info) -> Result<RowsByEpisode> {
+    let (mut batches, mut by_episode) = (Batches::new(parquet)?, RowsByEpisode::new());
     while let Some(batch) = batches.read()? {
         let runs: Vec<_> = match column(&batch, "episode_index", columns::integers)? {
             Some(ids) => ids.chunk_by(|a, b| a == b).map(|run| (Some(run[0]), run.len())).collect(),
@@ -57,25 +58,25 @@ fn read_share(parquet: Parquet, mut row: u32, info: &Info) -> Result<Takes> {
         };
         let mut start = 0;
         for (id, len) in runs {
-            add(&mut takes, id, Take::new(&batch.slice(start, len), row, info))?;
+            add(&mut by_episode, id, EpisodeRows::new(&batch.slice(start, len), row, info))?;
             (start, row) = (start + len, row + len as u32);
         }
     }
-    Ok(takes)
+    Ok(by_episode)
 }
 
-/// Adds rows to an episode's take. One fault spoils the take, and no other.
-fn add(takes: &mut Takes, id: Option<i64>, more: Result<Take>) -> Result<()> {
-    let take = match takes.remove(&id) {
-        Some(take) => take.and_then(|take| take.followed_by(more?)),
+/// Adds to an episode's rows. A fault spoils that episode, and no other.
+fn add(by_episode: &mut RowsByEpisode, id: Option<i64>, more: Result<EpisodeRows>) -> Result<()> {
+    let rows = match by_episode.remove(&id) {
+        Some(rows) => rows.and_then(|rows| rows.followed_by(more?)),
         None => more,
     };
-    takes.insert(id, take);
-    ensure!(takes.len() <= limits::EPISODES, "it is past the limit of {} episodes", limits::EPISODES);
+    by_episode.insert(id, rows);
+    ensure!(by_episode.len() <= limits::EPISODES, "it is past the limit of {} episodes", limits::EPISODES);
     Ok(())
 }
 
-impl Take {
+impl EpisodeRows {
     fn new(batch: &RecordBatch, first_row: u32, info: &Info) -> Result<Self> {
         let [index, frames, tasks] = COUNTERS.map(|name| column(batch, name, columns::integers));
         let [state, action, environment] = info.vectors.each_ref().map(|names| side_by_side(batch, names));
@@ -97,9 +98,14 @@ impl Take {
         ensure!(self.file_rows.len() <= limit, "the episode is past the limit of {limit} rows; split it");
         self.counters.iter_mut().zip(more.counters).for_each(|(counter, more)| counter.extend(more));
         self.timestamps.extend(more.timestamps);
-        for (rows, more) in self.vectors.iter_mut().zip(more.vectors) {
-            ensure!(rows.width == more.width, "some rows hold {} values and some {}", rows.width, more.width);
-            rows.values.extend(more.values);
+        for (array, more) in self.vectors.iter_mut().zip(more.vectors) {
+            ensure!(
+                array.width == more.width,
+                "some rows hold {} values and some {}",
+                array.width,
+                more.width
+            );
+            array.values.extend(more.values);
         }
         self.success = self.success.max(more.success);
         Ok(self)
@@ -110,7 +116,7 @@ fn column<T>(batch: &RecordBatch, name: &str, convert: fn(&ArrayRef) -> Result<T
     batch.column_by_name(name).map(convert).transpose().with_context(|| format!("column `{name}`"))
 }
 
-fn side_by_side(batch: &RecordBatch, names: &[String]) -> Result<Rows> {
+fn side_by_side(batch: &RecordBatch, names: &[String]) -> Result<Array2> {
     let part =
         |name: &String| column(batch, name, columns::vectors)?.with_context(|| format!("no column `{name}`"));
     let mut parts = names.iter().map(part).collect::<Result<Vec<_>>>()?;
@@ -118,5 +124,5 @@ fn side_by_side(batch: &RecordBatch, names: &[String]) -> Result<Rows> {
         return Ok(parts.remove(0));
     }
     let values = (0..batch.num_rows()).flat_map(|row| parts.iter().flat_map(move |part| part.row(row)));
-    Ok(Rows { width: parts.iter().map(|part| part.width).sum(), values: values.copied().collect() })
+    Ok(Array2 { width: parts.iter().map(|part| part.width).sum(), values: values.copied().collect() })
 }

@@ -5,11 +5,13 @@ use std::sync::PoisonError;
 use anyhow::{Context, Result};
 
 use super::align::{Alignment, align};
+use super::camera::Camera;
+use super::episode::Episode;
 use super::listing::Clip;
 use super::problems::name_episodes;
-use super::{Camera, Dataset, Episode, stills};
-use crate::frames::ascending;
-use crate::{Frames, Video};
+use super::{Dataset, images};
+use crate::frames::{Frames, ascending};
+use crate::video::Video;
 
 /// How many episodes are tried in search of a camera's true size.
 const SIZE_TRIES: usize = 8;
@@ -29,7 +31,7 @@ impl Dataset {
             video.frames(frames.map(|frame| alignment.frames[frame]))
         } else {
             let rows = frames.map(|frame| episode.file_rows[frame] as usize).collect();
-            Ok(stills::frames(self.root.join(&episode.data_file), camera.key.clone(), rows))
+            Ok(images::frames(self.root.join(&episode.data_file), camera.key.clone(), rows))
         }
     }
 
@@ -88,10 +90,10 @@ impl Dataset {
             return self.episodes.iter().take(SIZE_TRIES).any(has_column);
         }
         let mut clips = self.listing.episodes.values().filter_map(|listed| listed.clips.get(&camera.key));
-        match &self.remote {
-            Some(remote) => {
+        match &self.snapshot {
+            Some(snapshot) => {
                 let ends = [clips.next(), clips.next_back()];
-                ends.into_iter().flatten().any(|clip| !remote.is_known_absent(&clip.file))
+                ends.into_iter().flatten().any(|clip| !snapshot.is_known_absent(&clip.file))
             }
             None => clips.any(|clip| self.root.join(&clip.file).symlink_metadata().is_ok()),
         }
