@@ -6,8 +6,6 @@ fn main() {
     let field = |precision| format!("\"{precision}\": {:.0}", peak(precision));
     println!(
         "{{{}}}",
-        [Precision::F32, Precision::Balanced, Precision::Bf16, Precision::Int16, Precision::Int8]
-            .map(field)
-            .join(", ")
+        [Precision::F32, Precision::Bf16, Precision::Int16, Precision::Int8].map(field).join(", ")
     );
 }

@@ -93,16 +93,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn exp_and_gelu_follow_their_definitions() {
+    fn exp_follows_the_standard_library() {
         for x in (-800..800).map(|i| i as f32 / 10.) {
             assert!((exp(x) / x.exp() - 1.).abs() < 4e-7, "exp({x})");
             assert!((rough_exp2(x) / x.exp2() - 1.).abs() < 1e-4, "exp2({x})");
-            let inner = (2. / std::f32::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
-            assert!((gelu_tanh(x) - 0.5 * x * (1. + inner.tanh())).abs() < 1e-6, "gelu({x})");
         }
-        // x times the normal distribution function, from tables.
-        for (x, want) in [(-2., -0.045_500_264), (0., 0.), (0.5, 0.345_731_23), (1., 0.841_344_7)] {
-            assert!((gelu_erf(x) - want).abs() < 3e-7, "gelu({x})");
+    }
+
+    #[test]
+    fn gelu_matches_pytorch() {
+        // `torch.nn.functional.gelu` in f64, with `approximate="tanh"` and without.
+        for (x, tanh, erf) in [
+            (-4.0, -0.000070246, -0.000126685),
+            (-2.0, -0.045402306, -0.045500264),
+            (-0.5, -0.154285990, -0.154268769),
+            (0.0, 0.000000000, 0.000000000),
+            (0.5, 0.345714010, 0.345731231),
+            (1.0, 0.841191991, 0.841344746),
+            (2.0, 1.954597694, 1.954499736),
+        ] {
+            assert!((f64::from(gelu_tanh(x)) - tanh).abs() < 3e-7, "gelu_tanh({x})");
+            assert!((f64::from(gelu_erf(x)) - erf).abs() < 3e-7, "gelu_erf({x})");
         }
     }
 

@@ -6,17 +6,17 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
 use crate::{
-    Matrix, Packed, Precision,
-    activation::rough_exp2,
+    activation::{exp, rough_exp2},
     epilogue::Shared,
-    exp, fold,
-    isa::Isa,
+    isa::{Isa, vectorised},
     kernel::Kernel,
-    pack::{LANES, Line},
+    line::{LANES, Line},
+    matrix::Matrix,
+    pack::Packed,
+    precision::Precision,
     rounding::{LARGEST, encode, int16_step, round, to_bf16, to_int16},
-    rows::{join_lanes, larger},
+    rows::{fold, join_lanes, larger},
     tile::{PANELS, ROWS, Tile},
-    vectorised,
 };
 
 /// Queries scored together.
@@ -65,14 +65,11 @@ pub fn attention(
     visible: &[Visible],
     precision: Precision,
 ) -> Vec<f32> {
+    assert!(heads.query.is_multiple_of(heads.key_value), "query heads must divide by KV heads: {heads:?}");
     assert!(q.rows() == visible.len() && q.cols() == heads.query * heads.dim);
     assert!(k.rows() == v.rows() && k.cols() == heads.key_value * heads.dim && v.cols() == k.cols());
     assert!(visible.iter().all(|keys| keys.shared <= keys.own.start && keys.own.end <= k.rows()));
-    let precision = match precision {
-        Precision::Int8 => Precision::fastest_accurate(),
-        Precision::Balanced => Precision::F32,
-        _ => precision,
-    };
+    let precision = if precision == Precision::Int8 { Precision::fastest_accurate() } else { precision };
     let columns = |head: usize| head * heads.dim..(head + 1) * heads.dim;
     let group = heads.query / heads.key_value;
 
@@ -91,10 +88,10 @@ pub fn attention(
                 #[inline(always)]
                 || scratch.attend(queries, &keys, &values, &visible[rows.clone()]),
             );
-            for (row, mixed) in rows.zip(scratch.mixed.chunks(values.panels())) {
-                let mixed = &cast_slice(mixed)[..heads.dim];
+            for (row, output) in rows.zip(scratch.output.chunks(values.panels())) {
+                let output = &cast_slice(output)[..heads.dim];
                 // SAFETY: this head of this row is within the result and belongs to this job alone.
-                unsafe { shared.write(row * q.cols() + head * heads.dim, mixed) };
+                unsafe { shared.write(row * q.cols() + head * heads.dim, output) };
             }
         });
     });
@@ -109,7 +106,7 @@ struct Scratch {
     queries: Vec<u32>,
     scores: Vec<Line>,
     weights: Vec<u32>,
-    mixed: Vec<Line>,
+    output: Vec<Line>,
 }
 
 /// Where the keys that some queries see lie in their rows of scores, and of weights.
@@ -157,7 +154,7 @@ impl Layout {
 }
 
 impl Scratch {
-    /// Leaves the result in `mixed`.
+    /// Leaves the result in `output`.
     #[inline(always)]
     fn attend(&mut self, queries: Matrix, keys: &Packed, values: &Packed, visible: &[Visible]) {
         let (precision, rows) = (keys.precision(), queries.rows());
@@ -170,8 +167,8 @@ impl Scratch {
             let scores = cast_slice_mut(&mut self.scores[row * layout.score_stride..][..layout.panels]);
             if precision.is_integer() {
                 for (span, offset) in layout.spans() {
-                    let (of_keys, steps) = (&keys.excess(kernel)[span.clone()], &keys.scales[span]);
-                    to_floats(&mut scores[offset * LANES..], excess[row], of_keys, steps);
+                    let of_keys = keys.excess(kernel).get(span.clone()).unwrap_or_default();
+                    to_floats(&mut scores[offset * LANES..], excess[row], of_keys, &keys.scales[span]);
                 }
             }
             layout.hide(scores, seen);
@@ -180,7 +177,12 @@ impl Scratch {
         }
 
         let sees_all = layout.spans[0].len() == values.rows();
-        self.mix(if sees_all { kernel } else { kernel.unpaired() }, values, &layout, &totals[..rows]);
+        self.weigh_values(
+            if sees_all { kernel } else { kernel.unpaired() },
+            values,
+            &layout,
+            &totals[..rows],
+        );
     }
 
     /// Multiplies the queries by the keys, and returns each row's scale and excess.
@@ -221,7 +223,7 @@ impl Scratch {
                         accumulate: false,
                         ahead: &[],
                     };
-                    tile.multiply(kernel);
+                    kernel.multiply(tile);
                 }
             }
         }
@@ -230,10 +232,10 @@ impl Scratch {
 
     /// Multiplies the weights by the values, and divides each row by its total.
     #[inline(always)]
-    fn mix(&mut self, kernel: Kernel, values: &Packed, layout: &Layout, totals: &[f32]) {
+    fn weigh_values(&mut self, kernel: Kernel, values: &Packed, layout: &Layout, totals: &[f32]) {
         let (precision, rows) = (kernel.precision, totals.len());
-        self.mixed.clear();
-        self.mixed.resize(rows * values.panels(), Line([0; LANES]));
+        self.output.clear();
+        self.output.resize(rows * values.panels(), Line([0; LANES]));
         for (span, offset) in layout.spans() {
             for panel in (0..values.panels()).step_by(PANELS) {
                 for row in (0..rows).step_by(ROWS) {
@@ -242,7 +244,7 @@ impl Scratch {
                         a_stride: layout.weight_stride,
                         b: &values.lines[panel * values.depth + precision.words(span.start)..],
                         b_stride: values.depth,
-                        c: &mut self.mixed[row * values.panels() + panel..],
+                        c: &mut self.output[row * values.panels() + panel..],
                         c_stride: values.panels(),
                         rows: ROWS.min(rows - row),
                         panels: PANELS.min(values.panels() - panel),
@@ -250,29 +252,34 @@ impl Scratch {
                         accumulate: true,
                         ahead: &[],
                     };
-                    tile.multiply(kernel);
+                    kernel.multiply(tile);
                 }
             }
         }
         let weights = self.weights.chunks(layout.weight_stride);
-        for ((mixed, weights), total) in self.mixed.chunks_mut(values.panels()).zip(weights).zip(totals) {
-            let mixed = cast_slice_mut(mixed);
+        for ((output, weights), total) in self.output.chunks_mut(values.panels()).zip(weights).zip(totals) {
+            let output = cast_slice_mut(output);
             if precision.is_integer() {
                 let excess = kernel.row_excess(&weights[..precision.words(layout.spans[0].len())]);
-                to_floats(mixed, excess, values.excess(kernel), &values.scales);
+                to_floats(output, excess, values.excess(kernel), &values.scales);
             }
-            for value in mixed {
+            for value in output {
                 *value /= total;
             }
         }
     }
 }
 
-/// Replaces each integer sum, held as bits, by its value in its column's steps.
+/// Replaces each integer sum, held as bits, by its value in its column's steps. `excess` may be empty.
 #[inline(always)]
 fn to_floats(sums: &mut [f32], row_excess: i32, excess: &[i32], steps: &[f32]) {
-    for ((sum, excess), step) in sums.iter_mut().zip(excess).zip(steps) {
-        *sum = (sum.to_bits() as i32).wrapping_sub(row_excess).wrapping_sub(*excess) as f32 * step;
+    let less =
+        |sum: f32, excess: i32| (sum.to_bits() as i32).wrapping_sub(row_excess).wrapping_sub(excess) as f32;
+    if excess.is_empty() {
+        sums.iter_mut().zip(steps).for_each(|(sum, step)| *sum = less(*sum, 0) * step);
+    }
+    for ((sum, &excess), step) in sums.iter_mut().zip(excess).zip(steps) {
+        *sum = less(*sum, excess) * step;
     }
 }
 
@@ -324,12 +331,19 @@ mod tests {
                     .map(|key| (key, (score(key) / (heads.dim as f32).sqrt()).exp()))
                     .collect();
                 let total: f32 = weights.iter().map(|(_, weight)| weight).sum();
-                let mix =
+                let weighted =
                     |i| weights.iter().map(|&(key, weight)| weight * v.at(key, key_at + i)).sum::<f32>();
-                out.extend((0..heads.dim).map(|i| mix(i) / total));
+                out.extend((0..heads.dim).map(|i| weighted(i) / total));
             }
         }
         out
+    }
+
+    #[test]
+    #[should_panic(expected = "must divide by KV heads")]
+    fn heads_that_would_leave_part_of_the_result_unwritten_are_refused() {
+        let (q, kv) = (Matrix::new(&[0.; 3], 1, 3), Matrix::new(&[0.; 2], 1, 2));
+        attention(q, kv, kv, Heads { query: 3, key_value: 2, dim: 1 }, &[Visible::first(1)], Precision::F32);
     }
 
     #[test]

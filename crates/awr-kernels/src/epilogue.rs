@@ -1,15 +1,15 @@
-//! What follows a product in a layer, done while a tile's sums are still in cache.
+//! What follows a matmul in a layer, done while a tile's sums are still in cache.
 
 use std::{array::from_fn, mem::MaybeUninit, ops::Range};
 
 use bytemuck::cast_slice_mut;
 
 use crate::{
-    Activation, Packed,
-    isa::prefetch,
-    pack::{LANES, Line},
+    activation::Activation,
+    isa::{prefetch, vectorised},
+    line::{LANES, Line},
+    pack::Packed,
     tile::{PANELS, ROWS},
-    vectorised,
 };
 
 /// The columns of a tile.
@@ -17,10 +17,10 @@ pub(crate) const STRIP: usize = PANELS * LANES;
 /// What a gate leaves of them.
 const HALF: usize = STRIP / 2;
 
-/// `activation(product + bias) + residual`.
+/// `activation(matmul + bias) + residual`.
 #[derive(Clone, Copy, Default)]
 pub struct Epilogue<'a> {
-    /// One value per column. A gated product takes none.
+    /// One value per column. A gated matmul takes none.
     pub bias: Option<&'a [f32]>,
     pub activation: Activation,
     /// Row-major, as large as the result.
@@ -41,7 +41,7 @@ impl Shared {
     }
 }
 
-/// The result of a product with `b`.
+/// The result of a matmul with `b`.
 pub(crate) struct Output<'a> {
     pub b: &'a Packed,
     pub epilogue: Epilogue<'a>,
@@ -49,15 +49,16 @@ pub(crate) struct Output<'a> {
 }
 
 impl Output<'_> {
-    /// `excess` is what the sums of these panels' columns have too much.
+    /// `excess` is that of every column of `b`, or empty.
     pub fn strip(&self, panels: Range<usize>, excess: &[i32]) -> Strip<'_> {
         let parts = if self.b.gated { 2 } else { 1 };
-        let first = panels.start * LANES / parts;
-        let width = (panels.len() * LANES / parts).min(self.b.cols() - first);
+        let columns = panels.start * LANES..panels.end * LANES;
+        let first = columns.start / parts;
+        let width = (columns.len() / parts).min(self.b.cols() - first);
         Strip {
             bias: padded(self.epilogue.bias.map_or(&[], |bias| &bias[first..][..width])),
-            scales: padded(&self.b.scales[panels.start * LANES..panels.end * LANES]),
-            excess: padded(excess),
+            scales: padded(&self.b.scales[columns.clone()]),
+            excess: padded(excess.get(columns).unwrap_or_default()),
             output: self,
             first,
             width,
@@ -131,12 +132,6 @@ impl Strip<'_> {
                 *values = from_fn(|i| {
                     let sum = (values[i].to_bits() as i32).wrapping_sub(excess).wrapping_sub(self.excess[i]);
                     (sum as f32 * scale).mul_add(self.scales[i], self.bias[i])
-                });
-            } else if self.output.b.precision().is_scaled() {
-                let float = |bits: i32| f32::from_bits(bits as u32);
-                *values = from_fn(|i| {
-                    let sum = values[i] - float(excess) - float(self.excess[i]);
-                    (sum * scale).mul_add(self.scales[i], self.bias[i])
                 });
             } else if self.output.epilogue.bias.is_some() {
                 *values = from_fn(|i| values[i] + self.bias[i]);

@@ -2,8 +2,6 @@
 
 use std::sync::LazyLock;
 
-use crate::Precision;
-
 /// From slowest to fastest. A value exists only on a CPU that has its instructions, which is what makes the
 /// kernels that match on it safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,22 +56,6 @@ impl Isa {
     pub fn best() -> Self {
         static BEST: LazyLock<Isa> = LazyLock::new(|| Isa::available().pop().unwrap_or(Isa::Portable));
         *BEST
-    }
-
-    /// Whether it multiplies this format faster than any wider one.
-    pub fn favours(self, precision: Precision) -> bool {
-        match precision {
-            Precision::F32 => true,
-            Precision::Balanced => self.adds_beside_multiplying(),
-            #[cfg(target_arch = "x86_64")]
-            Precision::Bf16 => self >= Self::Avx512Bf16,
-            #[cfg(target_arch = "x86_64")]
-            Precision::Int16 => self >= Self::Avx2,
-            #[cfg(target_arch = "x86_64")]
-            Precision::Int8 => self >= Self::Avx2Vnni,
-            #[cfg(not(target_arch = "x86_64"))]
-            _ => precision == Precision::Int8 && self != Self::Portable,
-        }
     }
 
     /// Whether two vector units can add while the other two multiply.

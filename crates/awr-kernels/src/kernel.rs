@@ -1,34 +1,30 @@
-//! How one product is multiplied.
+//! The choice of instructions for one matmul.
+
+#[cfg(target_arch = "aarch64")]
+mod arm;
+#[cfg(target_arch = "x86_64")]
+mod winograd;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use bytemuck::cast_slice;
 
-#[cfg(target_arch = "x86_64")]
-use crate::tile::winograd;
-use crate::{
-    Precision,
-    isa::Isa,
-    pack::{LANES, Line},
-};
+use crate::{isa::Isa, line::Line, precision::Precision, tile::Tile};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
     pub isa: Isa,
     pub precision: Precision,
-    /// Whether it is Winograd's product, which only [`Kernel::new`] may choose.
+    /// Whether it is Winograd's inner product, which only [`Kernel::new`] may choose.
     paired: bool,
 }
 
 impl Kernel {
     pub fn new(isa: Isa, precision: Precision) -> Self {
-        Self {
-            isa,
-            precision,
-            paired: matches!(precision, Precision::Int16 | Precision::Balanced)
-                && isa.adds_beside_multiplying(),
-        }
+        Self { isa, precision, paired: precision == Precision::Int16 && isa.adds_beside_multiplying() }
     }
 
-    /// For a product over a part of each column, whose excess is not known.
+    /// For a matmul over a part of each column, whose excess is not known.
     pub fn unpaired(self) -> Self {
         Self { paired: false, ..self }
     }
@@ -43,7 +39,7 @@ impl Kernel {
         if self.paired { 1536 } else { 768 }
     }
 
-    /// By how much the sums of this row of the left operand come out too large. A float is given as bits.
+    /// By how much the sums of this row of the left operand come out too large.
     #[inline(always)]
     pub fn row_excess(self, words: &[u32]) -> i32 {
         match self.precision {
@@ -55,18 +51,39 @@ impl Kernel {
             }
             // SAFETY: an `Isa` that pairs has AVX-512.
             #[cfg(target_arch = "x86_64")]
-            _ if self.paired => unsafe { winograd::row_excess(self.precision, words) },
+            _ if self.paired => unsafe { winograd::row_excess(words) },
             _ => 0,
         }
     }
 
-    /// The same for each column of a panel of the right operand.
-    pub fn column_excess(self, _lines: &[Line]) -> [i32; LANES] {
-        // SAFETY: as above.
+    /// The same for each column of the right operand, whose panels have `depth` lines. Empty if there is none.
+    pub fn column_excess(self, _lines: &[Line], _depth: usize) -> Vec<i32> {
         #[cfg(target_arch = "x86_64")]
         if self.paired {
-            return unsafe { winograd::column_excess(self.precision, _lines) };
+            // SAFETY: as above.
+            return _lines
+                .chunks(_depth)
+                .flat_map(|panel| unsafe { winograd::column_excess(panel) })
+                .collect();
         }
-        [0; LANES]
+        vec![]
+    }
+
+    /// The sums come out too large by the excesses.
+    #[inline(always)]
+    pub fn multiply(self, mut tile: Tile) {
+        tile.check_bounds();
+        // SAFETY: the bounds are checked, and an `Isa` vouches for its instructions.
+        unsafe {
+            match self.isa {
+                #[cfg(target_arch = "x86_64")]
+                _ if self.paired => winograd::multiply(&mut tile),
+                #[cfg(target_arch = "x86_64")]
+                isa if isa >= Isa::Avx2 => x86::multiply(&mut tile, isa, self.precision),
+                #[cfg(target_arch = "aarch64")]
+                Isa::Dot if self.precision == Precision::Int8 => arm::multiply(&mut tile),
+                _ => tile.portable(self.precision),
+            }
+        }
     }
 }

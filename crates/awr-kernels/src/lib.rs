@@ -9,6 +9,7 @@ mod attention;
 mod epilogue;
 mod isa;
 mod kernel;
+mod line;
 mod matmul;
 mod matrix;
 mod pack;

@@ -1,15 +1,16 @@
-//! Matrix products, a strip of columns at a time.
+//! Matmuls, a strip of columns at a time.
 
 use std::{cell::RefCell, ops::Range};
 
 use rayon::prelude::*;
 
 use crate::{
-    Epilogue, Matrix, Packed,
-    epilogue::{Output, STRIP, Shared},
+    epilogue::{Epilogue, Output, STRIP, Shared},
     isa::Isa,
     kernel::Kernel,
-    pack::{LANES, Line, Rows},
+    line::{LANES, Line},
+    matrix::Matrix,
+    pack::{Packed, Rows},
     tile::{GROUP, PANELS, ROWS, Tile},
 };
 
@@ -51,7 +52,7 @@ fn job(kernel: Kernel, a: &Rows, output: &Output, rows: Range<usize>, panels: Ra
         static SUMS: RefCell<Vec<Line>> = RefCell::new(vec![Line([0; LANES]); BLOCK * PANELS]);
     }
     let b = output.b;
-    let strip = output.strip(panels.clone(), &b.excess(kernel)[panels.start * LANES..panels.end * LANES]);
+    let strip = output.strip(panels.clone(), b.excess(kernel));
     let step = b.depth.div_ceil(b.depth.div_ceil(kernel.depth())).next_multiple_of(GROUP);
     let mut ahead =
         b.ahead(panels.end..panels.end + PANELS, rows.len().div_ceil(ROWS) * b.depth.div_ceil(step));
@@ -59,7 +60,7 @@ fn job(kernel: Kernel, a: &Rows, output: &Output, rows: Range<usize>, panels: Ra
         for word in (0..b.depth).step_by(step) {
             for row in rows.clone().step_by(ROWS) {
                 let tile_rows = row..rows.end.min(row + ROWS);
-                // A product summed in one go needs room for one tile only.
+                // A matmul summed in one go needs room for one tile only.
                 let sums = &mut sums[if step >= b.depth { 0 } else { (row - rows.start) * PANELS }..];
                 let tile = Tile {
                     a: &a.words()[row * a.stride + word..],
@@ -78,7 +79,7 @@ fn job(kernel: Kernel, a: &Rows, output: &Output, rows: Range<usize>, panels: Ra
                 if is_last {
                     strip.prefetch(tile_rows.clone());
                 }
-                tile.multiply(kernel);
+                kernel.multiply(tile);
                 if is_last {
                     // SAFETY: these rows of this strip belong to this job alone.
                     unsafe { strip.finish(sums, row, &a.scales[tile_rows.clone()], &a.excess[tile_rows]) };
@@ -91,17 +92,12 @@ fn job(kernel: Kernel, a: &Rows, output: &Output, rows: Range<usize>, panels: Ra
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Activation, Precision, noise, relative_error};
+    use crate::{activation::Activation, noise, precision::Precision, relative_error};
 
     /// Words that no kernel sums in one go.
     const DEPTH: usize = 1600;
-    const TOLERANCES: [(Precision, f32); 5] = [
-        (Precision::F32, 2e-6),
-        (Precision::Balanced, 4e-6),
-        (Precision::Int16, 8e-4),
-        (Precision::Bf16, 5e-3),
-        (Precision::Int8, 2e-2),
-    ];
+    const TOLERANCES: [(Precision, f32); 4] =
+        [(Precision::F32, 2e-6), (Precision::Int16, 8e-4), (Precision::Bf16, 5e-3), (Precision::Int8, 2e-2)];
 
     fn plain(a: Matrix, b: Matrix) -> Vec<f32> {
         let entry = |i, j| (0..a.cols()).map(|k| f64::from(a.at(i, k)) * f64::from(b.at(k, j))).sum::<f64>();
@@ -109,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn every_instruction_set_layout_and_precision_matches_the_plain_product() {
+    fn every_instruction_set_layout_and_precision_matches_the_plain_matmul() {
         for (m, k, n) in [(1, 1, 9), (5, 33, 17), (13, 64, 100), (BLOCK + 3, 7, 48), (8, 2 * DEPTH + 9, 70)] {
             let (a, b) = (noise(m * k, 1), noise(k * n, 2));
             for a in [Matrix::new(&a, m, k), Matrix::new(&a, k, m).t()] {
@@ -162,18 +158,18 @@ mod tests {
     }
 
     #[test]
-    fn integer_products_are_the_same_on_every_instruction_set() {
+    fn integer_matmuls_are_the_same_on_every_instruction_set() {
         for (m, k, n) in [(1, 9, 1), (3, 10, 17), (5, 21, 40), (7, 2 * DEPTH + 1, 70), (4, 6 * DEPTH + 7, 64)]
         {
             let (mut a, mut b) = (noise(m * k, 1), noise(k * n, 2));
-            // Once rotated, these are as large as their operands allow, and Winograd's product adds them.
+            // Once rotated, these are as large as their operands allow, and Winograd's inner product adds them.
             a[..k.min(64)].fill(1e3);
             (0..k.min(64)).for_each(|i| b[i * n] = if i & 2 == 0 { 1e3 } else { -1e3 });
             let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
             for b in [Precision::Int16, Precision::Int8].map(|precision| Packed::new(b, precision)) {
-                let product = |isa| matmul_on(isa, a, &b, Epilogue::default());
+                let on = |isa| matmul_on(isa, a, &b, Epilogue::default());
                 for isa in Isa::available() {
-                    assert!(product(isa) == product(Isa::Portable), "{m}x{k}x{n} {isa:?} {}", b.precision());
+                    assert!(on(isa) == on(Isa::Portable), "{m}x{k}x{n} {isa:?} {}", b.precision());
                 }
             }
         }

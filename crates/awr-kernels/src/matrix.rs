@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{isa::prefetch, pack::LANES};
+use crate::{isa::prefetch, line::LANES};
 
 /// Reading a row asks for the first `SHORT` values of the one `AHEAD` rows on.
 const SHORT: usize = 128;

@@ -5,40 +5,30 @@
 
 use std::{array::from_fn, mem::MaybeUninit, ops::Range};
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
 use crate::{
-    Matrix, Precision,
-    isa::Isa,
+    isa::{Isa, vectorised},
     kernel::Kernel,
+    line::{LANES, Line},
+    matrix::Matrix,
+    precision::Precision,
     rounding::{LARGEST, encode, int16_step, to_bf16, to_int16},
     rows::larger,
-    vectorised,
 };
-
-pub(crate) const LANES: usize = 16;
 
 /// Values that are worth handing to another thread.
 const JOB: usize = 32_768;
 
-/// One word of each of a panel's columns: a cache line.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-pub(crate) struct Line(pub [u32; LANES]);
-
-// SAFETY: sixteen integers fill the 64 bytes.
-unsafe impl Zeroable for Line {}
-unsafe impl Pod for Line {}
-
 /// The lines to give a row of words. An odd number keeps the rows out of each other's cache sets.
-pub(crate) fn row_lines(words: usize) -> usize {
+fn row_lines(words: usize) -> usize {
     words.div_ceil(LANES) | 1
 }
 
 /// `each` lines for every part, which `fill` is given cleared, with the part and its number. At least `job`
 /// parts go to a thread. Mark `fill` as [`vectorised`] asks.
-pub(crate) fn filled<T: Send>(
+fn filled<T: Send>(
     each: usize,
     parts: &mut [T],
     job: usize,
@@ -63,7 +53,7 @@ pub(crate) fn filled<T: Send>(
     lines
 }
 
-/// The left operand of a product.
+/// The left operand of a matmul.
 pub(crate) struct Rows {
     lines: Vec<Line>,
     /// In words.
@@ -102,14 +92,14 @@ impl Rows {
     }
 }
 
-/// The right operand of a product, [k, n], packed once and used many times.
+/// The right operand of a matmul, [k, n], packed once and used many times.
 pub struct Packed {
     /// [panels, depth].
     pub(crate) lines: Vec<Line>,
     /// One for each column of each panel.
     pub(crate) scales: Vec<f32>,
-    /// Likewise: zeros for the plain product, and then for Winograd's.
-    excess: [Vec<i32>; 2],
+    /// Likewise for Winograd's inner product, or empty where that is not used.
+    excess: Vec<i32>,
     /// Words per column.
     pub(crate) depth: usize,
     /// Panels come in pairs, a gate's and then its value's.
@@ -125,12 +115,12 @@ impl Packed {
         Self::interleave(&[b], precision, true)
     }
 
-    /// For attention's values, of which a product may take only some rows. It cannot be `Int8` or `Balanced`.
+    /// For attention's values, of which a matmul may take only some rows. It cannot be `Int8`.
     pub(crate) fn unrotated(b: Matrix, precision: Precision) -> Self {
         Self::interleave(&[b], precision, false)
     }
 
-    /// Both halves of a gated layer. The product is then `activation(a gate) * (a up)`.
+    /// Both halves of a gated layer. The result is then `activation(a gate) * (a up)`.
     pub fn gated(gate: Matrix, up: Matrix, precision: Precision) -> Self {
         assert_eq!((gate.rows(), gate.cols()), (up.rows(), up.cols()));
         Self::interleave(&[gate, up], precision, true)
@@ -138,28 +128,27 @@ impl Packed {
 
     fn interleave(parts: &[Matrix], precision: Precision, rotated: bool) -> Self {
         let (k, n) = (parts[0].rows(), parts[0].cols());
-        assert!(k > 0, "a product needs something to sum over");
+        assert!(k > 0, "a matmul needs something to sum over");
         let (depth, panels) = (precision.words(k), n.div_ceil(LANES) * parts.len());
-        let (mut scales, mut excess) = (vec![1.; panels * LANES], vec![0; panels * LANES]);
+        let mut scales = vec![1.; panels * LANES];
         let lines = filled(
             depth,
-            &mut Vec::from_iter(scales.as_chunks_mut().0.iter_mut().zip(excess.as_chunks_mut().0)),
+            scales.as_chunks_mut().0,
             JOB.div_ceil(LANES * k),
             #[inline(always)]
-            |panel, (scales, excess), lines| {
+            |panel, scales, lines| {
                 let first = panel / parts.len() * LANES;
                 let columns = parts[panel % parts.len()].narrow_cols(first..n.min(first + LANES));
                 // A rotation needs whole columns. Floats are read in the order in which they lie.
-                let by_column = if precision.is_scaled() { rotated } else { columns.row(0).is_none() };
+                let by_column = if precision.is_integer() { rotated } else { columns.row(0).is_none() };
                 if by_column {
                     pack_by_column(columns, precision, lines, scales)
                 } else {
                     pack_by_row(columns, precision, lines, scales)
                 }
-                **excess = Kernel::new(Isa::best(), precision).column_excess(lines);
             },
         );
-        let excess = [vec![0; excess.len()], excess];
+        let excess = Kernel::new(Isa::best(), precision).column_excess(&lines, depth);
         Self { lines, scales, excess, depth, gated: parts.len() == 2, k, n, precision }
     }
 
@@ -175,8 +164,9 @@ impl Packed {
         self.precision
     }
 
+    /// By how much each column's sums come out too large. Empty if they do not.
     pub(crate) fn excess(&self, kernel: Kernel) -> &[i32] {
-        &self.excess[usize::from(kernel.is_paired())]
+        if kernel.is_paired() { &self.excess } else { &[] }
     }
 
     /// These panels in `parts` parts, one a call. Each tile fetches a part of the next job's, so that they arrive
@@ -232,7 +222,7 @@ fn pack_by_row(columns: Matrix, precision: Precision, lines: &mut [Line], scales
             let per_step = scales.map(f32::recip);
             pack_pairs(columns, lines, |value, lane| to_int16(value, per_step[lane]));
         }
-        Precision::Balanced | Precision::Int8 => unreachable!("{precision} is always rotated"),
+        Precision::Int8 => unreachable!("int8 is always rotated"),
     }
 }
 

@@ -3,10 +3,10 @@
 use std::{hint::black_box, time::Instant};
 
 use crate::{
-    Precision,
     isa::Isa,
     kernel::Kernel,
-    pack::{LANES, Line},
+    line::{LANES, Line},
+    precision::Precision,
     tile::{PANELS, ROWS, Tile},
 };
 
@@ -35,7 +35,7 @@ pub fn peak(precision: Precision) -> f64 {
                     accumulate: false,
                     ahead: &[],
                 };
-                tile.multiply(Kernel::new(Isa::best(), precision));
+                Kernel::new(Isa::best(), precision).multiply(tile);
             }
         });
         start.elapsed().as_secs_f64()

@@ -1,4 +1,4 @@
-//! The number formats that matrix products can use.
+//! The number formats that matmuls can use.
 
 use std::fmt;
 
@@ -6,14 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::isa::Isa;
 
-/// What the operands of a product are rounded to. Sums, and everything between products, stay `f32`.
+/// What the operands of a matmul are rounded to. Sums, and everything between matmuls, stay `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     F32,
-    /// `f32`, with each row and column rotated and scaled to one size, which lets Winograd's product keep
-    /// nearly all of its accuracy.
-    Balanced,
     Bf16,
     /// Each row and column is rotated, and rounded to a step of its own. Several times as accurate as `Bf16`.
     Int16,
@@ -22,11 +19,6 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// `Balanced` where this CPU multiplies it faster than `F32`.
-    pub fn fastest_exact() -> Self {
-        Self::Balanced.or(Self::F32)
-    }
-
     /// `Bf16` where this CPU multiplies it faster than `F32`.
     pub fn fastest_float() -> Self {
         Self::Bf16.or(Self::F32)
@@ -43,22 +35,28 @@ impl Precision {
     }
 
     fn or(self, wider: Self) -> Self {
-        if Isa::best().favours(self) { self } else { wider }
+        let is_faster = match self {
+            Self::F32 => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::Bf16 => Isa::best() >= Isa::Avx512Bf16,
+            #[cfg(target_arch = "x86_64")]
+            Self::Int16 => Isa::best() >= Isa::Avx2,
+            #[cfg(target_arch = "x86_64")]
+            Self::Int8 => Isa::best() >= Isa::Avx2Vnni,
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => self == Self::Int8 && Isa::best() != Isa::Portable,
+        };
+        if is_faster { self } else { wider }
     }
 
-    /// Whether each row and column is rounded to multiples of a step of its own, and summed as integers.
+    /// Whether each row and column is rotated, rounded to a step of its own, and summed as integers.
     pub(crate) fn is_integer(self) -> bool {
         matches!(self, Self::Int16 | Self::Int8)
     }
 
-    /// Whether rows and columns are rotated, and have scales.
-    pub(crate) fn is_scaled(self) -> bool {
-        self.is_integer() || self == Self::Balanced
-    }
-
     pub fn bytes(self) -> usize {
         match self {
-            Self::F32 | Self::Balanced => 4,
+            Self::F32 => 4,
             Self::Bf16 | Self::Int16 => 2,
             Self::Int8 => 1,
         }
@@ -74,7 +72,6 @@ impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::F32 => "f32",
-            Self::Balanced => "balanced f32",
             Self::Bf16 => "bf16",
             Self::Int16 => "int16",
             Self::Int8 => "int8",

@@ -1,6 +1,6 @@
 //! The rotation that integers apply before they round: an unscaled Walsh-Hadamard transform of each block.
 //!
-//! Rotating both operands leaves their product alone, and spreads an outlier that would otherwise set the
+//! Rotating both operands leaves their matmul alone, and spreads an outlier that would otherwise set the
 //! whole row's scale.
 
 use crate::isa::Isa;

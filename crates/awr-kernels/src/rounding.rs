@@ -4,15 +4,14 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{
-    Precision,
     activation::ROUND,
-    fold,
     isa::Isa,
+    precision::Precision,
     rotation::{GAIN, rotate},
-    rows::larger,
+    rows::{fold, larger},
 };
 
-/// The largest `int16` operand. Winograd's product adds two.
+/// The largest `int16` operand. Winograd's inner product adds two.
 pub(crate) const LARGEST: f32 = (i16::MAX / 2) as f32;
 
 #[inline(always)]
@@ -53,18 +52,12 @@ pub(crate) fn round<T: bytemuck::Pod>(values: &[f32], words: &mut [u32], round: 
 /// Writes a row or column as `words`, and returns what they must be multiplied by.
 #[inline(always)]
 pub(crate) fn encode(precision: Precision, values: &[f32], words: &mut [u32], rotated: &mut Vec<f32>) -> f32 {
-    if precision.is_scaled() {
+    if precision.is_integer() {
         rotated.resize(values.len(), 0.);
         rotate(Isa::best(), values, rotated);
     }
     match precision {
         Precision::F32 => words.copy_from_slice(cast_slice(values)),
-        Precision::Balanced => {
-            let scale = largest(rotated) + f32::MIN_POSITIVE;
-            let per_scale = 1. / scale;
-            round(rotated, words, |value| value * per_scale);
-            return scale / GAIN;
-        }
         Precision::Bf16 => round(values, words, to_bf16),
         Precision::Int16 => {
             let squares = fold(rotated, 0., |value| value * value, |a, b| a + b);

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::vectorised;
+use crate::isa::vectorised;
 
 /// Folds `term` of every value with `join`, in lanes so that it vectorises. Call it inside [`vectorised`].
 #[inline(always)]

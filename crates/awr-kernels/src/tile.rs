@@ -1,32 +1,24 @@
-//! The innermost product: a few rows times a few panels, summed in registers.
+//! The innermost matmul: a few rows times a few panels, summed in registers.
 
 use std::array::from_fn;
 
 use crate::{
-    Precision,
-    isa::{Isa, prefetch_for_later},
-    kernel::Kernel,
-    pack::{LANES, Line},
+    isa::prefetch_for_later,
+    line::{LANES, Line},
+    precision::Precision,
 };
-
-#[cfg(target_arch = "aarch64")]
-mod arm;
-#[cfg(target_arch = "x86_64")]
-pub(crate) mod winograd;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 pub(crate) const ROWS: usize = 6;
 pub(crate) const PANELS: usize = 4;
-/// Winograd's product takes words in groups: a pair, and one that it multiplies plainly, which keeps the adders
-/// and the multipliers equally busy. Words after the last whole group are multiplied plainly too.
+/// Winograd's inner product takes words in groups: a pair, and one that it multiplies plainly, which keeps the
+/// adders and the multipliers equally busy. Words after the last whole group are multiplied plainly too.
 pub(crate) const GROUP: usize = 3;
 
 // A const parameter cannot be an enum.
-const F32: u8 = Precision::F32 as u8;
-const BF16: u8 = Precision::Bf16 as u8;
-const INT16: u8 = Precision::Int16 as u8;
-const INT8: u8 = Precision::Int8 as u8;
+pub(crate) const F32: u8 = Precision::F32 as u8;
+pub(crate) const BF16: u8 = Precision::Bf16 as u8;
+pub(crate) const INT16: u8 = Precision::Int16 as u8;
+pub(crate) const INT8: u8 = Precision::Int8 as u8;
 
 /// `c = a b`, or `c += a b`. The sums are `f32` or, for integers, `i32`, held as bits.
 pub(crate) struct Tile<'a> {
@@ -48,33 +40,19 @@ pub(crate) struct Tile<'a> {
 }
 
 impl Tile<'_> {
-    /// The sums come out too large by the kernel's excesses.
+    /// What every unsafe method relies on.
     #[inline(always)]
-    pub fn multiply(mut self, kernel: Kernel) {
+    pub fn check_bounds(&self) {
         assert!((1..=ROWS).contains(&self.rows) && (1..=PANELS).contains(&self.panels));
         assert!(self.a.len() >= (self.rows - 1) * self.a_stride + self.depth);
         assert!(self.b.len() >= (self.panels - 1) * self.b_stride + self.depth);
         assert!(self.c.len() >= (self.rows - 1) * self.c_stride + self.panels);
-        // SAFETY: the bounds are checked above, and an `Isa` vouches for its instructions.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if kernel.is_paired() {
-                return winograd::multiply(&mut self, kernel.precision);
-            }
-            match kernel.isa {
-                #[cfg(target_arch = "x86_64")]
-                isa if isa >= Isa::Avx2 => x86::multiply(&mut self, isa, kernel.precision),
-                #[cfg(target_arch = "aarch64")]
-                Isa::Dot if kernel.precision == Precision::Int8 => arm::multiply(&mut self),
-                _ => self.portable(kernel.precision),
-            }
-        }
     }
 
     /// Each call asks for a bit more of `ahead`. Asked for all at once, it would fill the queue to memory and
     /// stop the sums.
     #[inline(always)]
-    fn fetcher(&self, calls: usize) -> impl FnMut() + use<> {
+    pub fn fetcher(&self, calls: usize) -> impl FnMut() + use<> {
         // An address that is not mapped would cost a walk of the page tables.
         let (mut next, step) = match self.ahead {
             [] => (self.b.as_ptr(), 0),
@@ -87,10 +65,10 @@ impl Tile<'_> {
     }
 
     #[inline(never)]
-    unsafe fn portable(&mut self, precision: Precision) {
+    pub unsafe fn portable(&mut self, precision: Precision) {
         unsafe {
             match precision {
-                Precision::F32 | Precision::Balanced => self.panel_by_panel::<Portable<F32>>(),
+                Precision::F32 => self.panel_by_panel::<Portable<F32>>(),
                 Precision::Bf16 => self.panel_by_panel::<Portable<BF16>>(),
                 Precision::Int16 => self.panel_by_panel::<Portable<INT16>>(),
                 Precision::Int8 => self.panel_by_panel::<Portable<INT8>>(),
@@ -100,14 +78,14 @@ impl Tile<'_> {
 
     /// For CPUs whose registers hold the sums of one panel only.
     #[inline(always)]
-    unsafe fn panel_by_panel<V: Vector>(&mut self) {
+    pub unsafe fn panel_by_panel<V: Vector>(&mut self) {
         for panel in 0..self.panels {
             unsafe { self.any_rows::<V, 1>(panel) }
         }
     }
 
     #[inline(always)]
-    unsafe fn any_rows<V: Vector, const P: usize>(&mut self, first: usize) {
+    pub unsafe fn any_rows<V: Vector, const P: usize>(&mut self, first: usize) {
         unsafe {
             match self.rows {
                 1 => self.sum::<V, 1, P>(first),
@@ -160,7 +138,7 @@ impl Tile<'_> {
 }
 
 /// A line in registers. The methods need the instructions that the type is named for.
-trait Vector: Copy {
+pub(crate) trait Vector: Copy {
     unsafe fn load(line: Line) -> Self;
     unsafe fn store(self) -> Line;
     /// Adds to each lane the dot product of the values in `word` with those in that lane of `columns`.

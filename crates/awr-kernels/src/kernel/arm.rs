@@ -5,9 +5,12 @@ use std::{
     mem::transmute,
 };
 
-use super::{Line, Tile, Vector};
+use crate::{
+    line::Line,
+    tile::{Tile, Vector},
+};
 
-/// Needs the bounds that [`Tile::multiply`] checks.
+/// Needs [`Tile::check_bounds`].
 #[target_feature(enable = "dotprod")]
 pub(super) unsafe fn multiply(tile: &mut Tile) {
     unsafe { tile.panel_by_panel::<Dot>() }

@@ -5,8 +5,8 @@
 //!                         what is wanted    a row's   a column's excess
 //! ```
 //! An excess is worked out once for its row or column, and taken off afterwards. In integers the identity is
-//! exact, so the results are those of the plain tile, bit for bit; in floats it is close if `a` and `b` are of
-//! one size. It pays on cores whose adders are not also their multipliers.
+//! exact, so the results are those of the plain tile, bit for bit. It pays on cores whose adders are not also
+//! their multipliers.
 #![allow(clippy::needless_range_loop)]
 
 use std::{
@@ -15,58 +15,54 @@ use std::{
     mem::transmute,
 };
 
-use super::{GROUP, Line, PANELS, Precision, ROWS, Tile};
+use crate::{
+    line::Line,
+    tile::{GROUP, PANELS, ROWS, Tile},
+};
 
 /// The first word of each of the five groups that fit a register.
 const FIRSTS: u16 = 0b001_001_001_001_001;
 
 #[target_feature(enable = "avx512bw,avx512vnni")]
-pub(crate) fn row_excess(precision: Precision, words: &[u32]) -> i32 {
-    let (float, mut excess) = (!precision.is_integer(), _mm512_setzero_si512());
+pub(super) fn row_excess(words: &[u32]) -> i32 {
+    let mut excess = _mm512_setzero_si512();
     for groups in words.as_chunks::<GROUP>().0.chunks(5) {
         let (mask, first) = (FIRSTS >> (GROUP * (5 - groups.len())), groups.as_ptr().cast::<i32>());
         // SAFETY: the mask keeps to these groups.
         let (a0, a1) =
             unsafe { (_mm512_maskz_loadu_epi32(mask, first), _mm512_maskz_loadu_epi32(mask, first.add(1))) };
-        excess = add_products(float, excess, a0, a1);
+        excess = add_products(excess, a0, a1);
     }
-    match float {
-        true => _mm512_reduce_add_ps(_mm512_castsi512_ps(excess)).to_bits() as i32,
-        false => _mm512_reduce_add_epi32(excess),
-    }
+    _mm512_reduce_add_epi32(excess)
 }
 
 /// Of each column of a panel.
 #[target_feature(enable = "avx512bw,avx512vnni")]
-pub(crate) fn column_excess(precision: Precision, lines: &[Line]) -> [i32; 16] {
+pub(super) fn column_excess(lines: &[Line]) -> [i32; 16] {
     let mut excess = _mm512_setzero_si512();
     for &[b0, b1, _] in lines.as_chunks::<GROUP>().0 {
         // SAFETY: here and below, both types are 64 plain bytes.
         let [b0, b1] = unsafe { transmute::<[Line; 2], [__m512i; 2]>([b0, b1]) };
-        excess = add_products(!precision.is_integer(), excess, b0, b1);
+        excess = add_products(excess, b0, b1);
     }
     unsafe { transmute::<__m512i, [i32; 16]>(excess) }
 }
 
-/// Needs the bounds that [`Tile::multiply`] checks.
+/// Needs [`Tile::check_bounds`].
 #[target_feature(enable = "avx512bw,avx512vnni")]
-pub(super) unsafe fn multiply(tile: &mut Tile, precision: Precision) {
-    #[inline(always)]
-    unsafe fn any_rows<const FLOAT: bool>(tile: &mut Tile) {
-        unsafe {
-            match tile.rows.div_ceil(2) {
-                1 => sum::<FLOAT, 2>(tile),
-                2 => sum::<FLOAT, 4>(tile),
-                _ => sum::<FLOAT, ROWS>(tile),
-            }
+pub(super) unsafe fn multiply(tile: &mut Tile) {
+    unsafe {
+        match tile.rows.div_ceil(2) {
+            1 => sum::<2>(tile),
+            2 => sum::<4>(tile),
+            _ => sum::<ROWS>(tile),
         }
     }
-    unsafe { if precision.is_integer() { any_rows::<false>(tile) } else { any_rows::<true>(tile) } }
 }
 
 /// A tile of fewer than `R` rows, or of fewer panels than the most, repeats its last.
 #[inline(always)]
-unsafe fn sum<const FLOAT: bool, const R: usize>(tile: &mut Tile) {
+unsafe fn sum<const R: usize>(tile: &mut Tile) {
     let rows: [_; R] = from_fn(|row| row.min(tile.rows - 1));
     let panels: [_; PANELS] = from_fn(|panel| panel.min(tile.panels - 1));
     unsafe {
@@ -84,13 +80,13 @@ unsafe fn sum<const FLOAT: bool, const R: usize>(tile: &mut Tile) {
         let groups = tile.depth / GROUP;
         let mut fetch = tile.fetcher(2 * groups);
         for word in GROUP * groups..tile.depth {
-            add_single::<FLOAT, R>(&mut sums, a, b, word);
+            add_single(&mut sums, a, b, word);
         }
         for group in 0..groups {
             fetch();
-            add_pair::<FLOAT, R>(&mut sums, a, b, GROUP * group);
+            add_pair(&mut sums, a, b, GROUP * group);
             fetch();
-            add_single::<FLOAT, R>(&mut sums, a, b, GROUP * group + 2);
+            add_single(&mut sums, a, b, GROUP * group + 2);
         }
         for row in 0..R {
             for panel in 0..PANELS {
@@ -101,7 +97,7 @@ unsafe fn sum<const FLOAT: bool, const R: usize>(tile: &mut Tile) {
 }
 
 #[inline(always)]
-unsafe fn add_pair<const FLOAT: bool, const R: usize>(
+unsafe fn add_pair<const R: usize>(
     sums: &mut [[__m512i; PANELS]; R],
     a: [*const i32; R],
     b: [*const __m512i; PANELS],
@@ -116,7 +112,7 @@ unsafe fn add_pair<const FLOAT: bool, const R: usize>(
                 let a0 = _mm512_set1_epi32(a[row].add(word).read_volatile());
                 let a1 = _mm512_set1_epi32(a[row].add(word + 1).read_volatile());
                 for (sum, [b0, b1]) in sums[row][first..].iter_mut().zip(b) {
-                    *sum = add_products(FLOAT, *sum, add(FLOAT, a0, b1), add(FLOAT, a1, b0));
+                    *sum = add_products(*sum, _mm512_add_epi16(a0, b1), _mm512_add_epi16(a1, b0));
                 }
             }
         }
@@ -124,7 +120,7 @@ unsafe fn add_pair<const FLOAT: bool, const R: usize>(
 }
 
 #[inline(always)]
-unsafe fn add_single<const FLOAT: bool, const R: usize>(
+unsafe fn add_single<const R: usize>(
     sums: &mut [[__m512i; PANELS]; R],
     a: [*const i32; R],
     b: [*const __m512i; PANELS],
@@ -135,28 +131,15 @@ unsafe fn add_single<const FLOAT: bool, const R: usize>(
         for row in 0..R {
             let a = _mm512_set1_epi32(*a[row].add(word));
             for panel in 0..PANELS {
-                sums[row][panel] = add_products(FLOAT, sums[row][panel], a, b[panel]);
+                sums[row][panel] = add_products(sums[row][panel], a, b[panel]);
             }
         }
     }
 }
 
 #[inline]
-#[target_feature(enable = "avx512bw")]
-fn add(float: bool, a: __m512i, b: __m512i) -> __m512i {
-    match float {
-        true => _mm512_castps_si512(_mm512_add_ps(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b))),
-        false => _mm512_add_epi16(a, b),
-    }
-}
-
-#[inline]
 #[target_feature(enable = "avx512bw,avx512vnni")]
-fn add_products(float: bool, mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
-    if float {
-        let (a, b) = (_mm512_castsi512_ps(a), _mm512_castsi512_ps(b));
-        return _mm512_castps_si512(_mm512_fmadd_ps(a, b, _mm512_castsi512_ps(sum)));
-    }
+fn add_products(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
     // The compiler would split the intrinsic into a product and an addition, for which no adder is free.
     // SAFETY: it touches only these registers.
     unsafe {

@@ -2,9 +2,14 @@
 
 use std::{arch::x86_64::*, mem::transmute};
 
-use super::{BF16, F32, INT8, INT16, Isa, Line, PANELS, Precision, Tile, Vector};
+use crate::{
+    isa::Isa,
+    line::Line,
+    precision::Precision,
+    tile::{BF16, F32, INT8, INT16, PANELS, Tile, Vector},
+};
 
-/// Needs the bounds that [`Tile::multiply`] checks, and an `isa` above `Portable`.
+/// Needs [`Tile::check_bounds`], and an `isa` above `Portable`.
 #[inline(always)]
 pub(super) unsafe fn multiply(tile: &mut Tile, isa: Isa, precision: Precision) {
     #[target_feature(enable = "avx2,fma")]
@@ -25,14 +30,14 @@ pub(super) unsafe fn multiply(tile: &mut Tile, isa: Isa, precision: Precision) {
     }
     unsafe {
         match (isa, precision) {
-            (Isa::Avx2 | Isa::Avx2Vnni, Precision::F32 | Precision::Balanced) => avx2::<F32>(tile),
+            (Isa::Avx2 | Isa::Avx2Vnni, Precision::F32) => avx2::<F32>(tile),
             (Isa::Avx2 | Isa::Avx2Vnni, Precision::Bf16) => avx2::<BF16>(tile),
             (Isa::Avx2, Precision::Int16) => avx2::<INT16>(tile),
             (Isa::Avx2, Precision::Int8) => avx2::<INT8>(tile),
             (Isa::Avx2Vnni, Precision::Int16) => avx2_vnni::<INT16>(tile),
             (Isa::Avx2Vnni, Precision::Int8) => avx2_vnni::<INT8>(tile),
             (Isa::Avx512Bf16 | Isa::Zen, Precision::Bf16) => avx512_bf16(tile),
-            (_, Precision::F32 | Precision::Balanced) => avx512::<F32>(tile),
+            (_, Precision::F32) => avx512::<F32>(tile),
             (_, Precision::Bf16) => avx512::<BF16>(tile),
             (_, Precision::Int16) => avx512::<INT16>(tile),
             (_, Precision::Int8) => avx512::<INT8>(tile),
