@@ -5,9 +5,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use awr_core::{Compute, Precision};
 use awr_data::Image;
-use awr_kernels::Precision;
-use awr_vlm::{Compute, Frame, Scorer, Source};
+use awr_vlm::{Frame, LocalScorer, Scorer, Source};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -23,23 +23,24 @@ struct Job {
 fn main() -> Result<()> {
     let path = std::env::args().nth(1).context("usage: score_frames JOB.json")?;
     let job: Job = serde_json::from_slice(&std::fs::read(path)?)?;
-    let scorer = Scorer::load(
+    let scorer = LocalScorer::load(
         Source { name: &job.model, progress: &|_| {} },
         job.side,
-        &Compute::cpu(Precision::F32),
+        Compute::cpu(Precision::F32),
     )?;
-    let prepare = |path| Ok(scorer.prepare(&Image::decode(&std::fs::read(path)?)?));
-    let images = job.images.iter().map(prepare).collect::<Result<Vec<_>>>()?;
-    let last_pixels = images.last().context("no images")?.values.clone();
+    let images =
+        job.images.iter().map(|path| Image::decode(&std::fs::read(path)?)).collect::<Result<Vec<_>>>()?;
     let video: Vec<_> =
         job.seconds.iter().enumerate().map(|(image, &seconds)| Frame { image, seconds }).collect();
 
-    let mut clip = scorer.clip(images);
-    let answers = clip.score(&video, &job.prefixes, &job.task)?;
+    let answers =
+        scorer.clip(&mut images.iter().cloned().map(Ok))?.answers(&video, &job.prefixes, &job.task)?;
+    let log_p =
+        answers.log_p_true.iter().zip(&answers.log_p_false).map(|(yes, no)| [yes.value(), no.value()]);
     let output = serde_json::json!({
-        "log_p": answers.iter().map(|answer| [answer.log_p_true, answer.log_p_false]).collect::<Vec<_>>(),
-        "prompts": clip.prompts(&video, &job.prefixes, &job.task)?,
-        "last_pixels": last_pixels,
+        "log_p": log_p.collect::<Vec<_>>(),
+        "prompts": scorer.prompts(&images, &video, &job.prefixes, &job.task)?,
+        "last_pixels": scorer.pixels(images.last().context("no images")?).values,
     });
     println!("{output}");
     Ok(())

@@ -5,8 +5,9 @@
 use std::time::Instant;
 
 use anyhow::{Error, Result, bail};
+use awr_core::{Compute, PrecisionPolicy};
 use awr_data::Video;
-use awr_vlm::{Arithmetic, Compute, Frame, Scorer, Source};
+use awr_vlm::{Frame, LocalScorer, Scorer, Source};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -17,7 +18,7 @@ fn main() -> Result<()> {
         bail!("usage: time_scorer MODEL PRECISION VIDEO TASK FRAME...")
     };
     let precision = match precision.as_str() {
-        "default" => Arithmetic::Mixed,
+        "default" => PrecisionPolicy::Mixed,
         named => named.parse().map_err(Error::msg)?,
     };
     let (video, frames) =
@@ -27,11 +28,11 @@ fn main() -> Result<()> {
         frames.iter().enumerate().map(|(image, &at)| Frame { image, seconds: video.time(at) }).collect();
 
     let start = Instant::now();
-    let scorer = Scorer::load(Source { name, progress: &|_| {} }, None, &Compute::cpu(precision))?;
+    let scorer = LocalScorer::load(Source { name, progress: &|_| {} }, None, Compute::cpu(precision))?;
     let load_s = start.elapsed().as_secs_f64();
     let score = |count: usize| {
-        let mut clip = scorer.clip(images.iter().take(count).map(|image| scorer.prepare(image)).collect());
-        clip.score(&shown[..count], &Vec::from_iter(1..=count), task)
+        let mut clip = scorer.clip(&mut images.iter().take(count).cloned().map(Ok))?;
+        clip.answers(&shown[..count], &Vec::from_iter(1..=count), task)
     };
     // The peer is warmed up in the same way.
     score(frames.len().min(2))?;
@@ -41,7 +42,7 @@ fn main() -> Result<()> {
         "precision": precision,
         "load_s": load_s,
         "score_s": start.elapsed().as_secs_f64(),
-        "log_p_true": answers.iter().map(|answer| answer.log_p_true).collect::<Vec<_>>(),
+        "log_p_true": answers.log_p_true.iter().map(|log_p| log_p.value()).collect::<Vec<_>>(),
     });
     println!("{output}");
     Ok(())

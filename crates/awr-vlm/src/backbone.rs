@@ -4,62 +4,82 @@ use anyhow::Result;
 use awr_data::Image;
 
 use crate::{
-    Pixels, Text,
-    sequence::{Piece, Seen},
+    decoder::{Decoder, DecoderConfig, Layout},
+    pixels::Pixels,
+    scorer::PromptSegment,
+    sequence::{EncodedSegment, ImageEmbeddings},
+    source::Source,
+    tokenizer::Tokenizer,
+    weights::Weights,
 };
 
-/// Part of a user's turn.
-pub(crate) enum Said<'a> {
-    Words(&'a str),
-    Image(Seen),
+pub(crate) struct Family {
+    pub name: &'static str,
+    /// As `config.json` has them.
+    pub model_types: &'static [&'static str],
+    /// Given the size that frames are stretched to, if not the family's usual one.
+    pub spec: fn(Source, Option<usize>) -> Result<ModelSpec>,
 }
 
-/// How a chat template passes from the user to the model.
-pub(crate) struct Turns {
-    /// The control token that ends a turn.
-    pub end: &'static str,
-    /// The one that starts the model's, if any does.
-    pub start: Option<&'static str>,
+type LoadBackbone = dyn FnOnce(&Weights, &Decoder, &Tokenizer) -> Result<Box<dyn Backbone>> + Send;
+
+/// What a model's config says, before any of its weights are fetched.
+pub(crate) struct ModelSpec {
+    pub decoder: DecoderConfig,
+    pub layout: Layout,
+    pub tower_parameters: usize,
+    pub backbone: Box<LoadBackbone>,
+}
+
+/// How a prompt passes from the user's turn to the model's.
+pub(crate) struct ChatTemplate {
+    pub end_of_turn: &'static str,
+    pub start_of_turn: Option<&'static str>,
     /// The text that the model's reply follows.
-    pub model: &'static str,
+    pub assistant: &'static str,
 }
 
-impl Turns {
-    pub const CHAT_ML: Self = Self { end: "<|im_end|>", start: Some("<|im_start|>"), model: "assistant\n" };
-
-    pub fn hand_over(&self, text: &Text) -> Result<Vec<u32>> {
-        let opening = match self.start {
+impl ChatTemplate {
+    pub fn generation_prompt(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        let opening = match self.start_of_turn {
             Some(start) => {
-                [text.encode("\n")?, vec![text.special(start)?], text.encode(self.model)?].concat()
+                [tokenizer.encode("\n")?, vec![tokenizer.special(start)?], tokenizer.encode(self.assistant)?]
+                    .concat()
             }
-            None => text.encode(&format!("\n{}", self.model))?,
+            None => tokenizer.encode(&format!("\n{}", self.assistant))?,
         };
-        Ok([vec![text.special(self.end)?], opening].concat())
+        Ok([vec![tokenizer.special(self.end_of_turn)?], opening].concat())
     }
 }
 
 /// A user's turn whose images stand among its words, each between some control tokens.
 pub(crate) fn interleaved(
-    text: &Text,
+    tokenizer: &Tokenizer,
     speaker: &str,
-    said: Vec<Said>,
+    prompt: Vec<PromptSegment<ImageEmbeddings>>,
     around: [&[&str]; 2],
-) -> Result<Vec<Piece>> {
-    let controls =
-        |names: &[&str]| names.iter().map(|name| text.special(name)).collect::<Result<_>>().map(Piece::Words);
+) -> Result<Vec<EncodedSegment>> {
+    let controls = |names: &[&str]| {
+        names.iter().map(|name| tokenizer.special(name)).collect::<Result<_>>().map(PromptSegment::Text)
+    };
     // Neighbouring words are tokenized together, as they would be in one string.
-    let (mut pieces, mut words) = (vec![controls(&["<|im_start|>"])?], speaker.to_string());
-    for part in said {
-        match part {
-            Said::Words(more) => words += more,
-            Said::Image(seen) => {
-                let before = Piece::Words(text.encode(&std::mem::take(&mut words))?);
-                pieces.extend([before, controls(around[0])?, Piece::Image(seen), controls(around[1])?]);
+    let (mut segments, mut words) = (vec![controls(&["<|im_start|>"])?], speaker.to_string());
+    for segment in prompt {
+        match segment {
+            PromptSegment::Text(more) => words += &more,
+            PromptSegment::Image(image) => {
+                let before = PromptSegment::Text(tokenizer.encode(&std::mem::take(&mut words))?);
+                segments.extend([
+                    before,
+                    controls(around[0])?,
+                    PromptSegment::Image(image),
+                    controls(around[1])?,
+                ]);
             }
         }
     }
-    pieces.push(Piece::Words(text.encode(&words)?));
-    Ok(pieces)
+    segments.push(PromptSegment::Text(tokenizer.encode(&words)?));
+    Ok(segments)
 }
 
 /// A video is a run of blocks, each of a fixed number of frames.
@@ -74,19 +94,33 @@ pub(crate) trait Backbone: Send + Sync {
 
     fn prepare(&self, image: &Image) -> Pixels;
 
-    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<Seen>>;
+    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>>;
 
     /// A block as prompt, given its frames' times. The first block opens the prompt.
-    fn block(&self, text: &Text, first: bool, seconds: &[f64], seen: Seen) -> Result<Vec<Piece>>;
+    fn block(
+        &self,
+        tokenizer: &Tokenizer,
+        first: bool,
+        seconds: &[f64],
+        image: ImageEmbeddings,
+    ) -> Result<Vec<EncodedSegment>>;
 
     /// What follows the video. The user's turn is open by now, and stays open.
-    fn ending(&self, text: &Text, statement: &str) -> Result<Vec<u32>>;
+    fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>>;
 
     /// A whole prompt of words and still images, with the user's turn left open.
-    fn user_turn(&self, text: &Text, said: Vec<Said>) -> Result<Vec<Piece>>;
+    fn user_turn(
+        &self,
+        tokenizer: &Tokenizer,
+        prompt: Vec<PromptSegment<ImageEmbeddings>>,
+    ) -> Result<Vec<EncodedSegment>>;
 
-    fn turns(&self) -> Turns {
-        Turns::CHAT_ML
+    fn chat_template(&self) -> ChatTemplate {
+        ChatTemplate {
+            end_of_turn: "<|im_end|>",
+            start_of_turn: Some("<|im_start|>"),
+            assistant: "assistant\n",
+        }
     }
 
     /// Whether image tokens also attend to later frames, so that no two prefixes share their states.

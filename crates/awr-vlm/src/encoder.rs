@@ -1,13 +1,27 @@
-//! The vision transformer block. Every image tower is a stack of these, under its own tensor names.
+//! Image encoders. Each is a stack of the same vision transformer layer, under its own tensor names.
 
 use anyhow::{Result, ensure};
+use awr_data::Image;
 use awr_kernels::{Activation, Heads};
 use candle_core::Tensor;
 
 use crate::{
-    checkpoint::Weights,
     ops::{Attention, Linear, Mask, Mlp, Norm, Rotary},
+    pixels::Pixels,
+    weights::Weights,
 };
+
+/// A frozen network from one image to a fixed number of tokens.
+pub trait ImageEncoder: Send + Sync {
+    /// Tokens per image, and values per token.
+    fn shape(&self) -> [usize; 2];
+
+    /// Resizes and normalises a camera frame as this network expects.
+    fn prepare(&self, image: &Image) -> Pixels;
+
+    /// [images, tokens, width].
+    fn features(&self, images: &[Pixels]) -> Result<Vec<f32>>;
+}
 
 pub(crate) struct EncoderNames {
     pub norms: [&'static str; 2],
@@ -59,7 +73,7 @@ impl EncoderConfig {
             let scale = weights.get(scales[scale], &[width])?;
             let weight =
                 weights.at(name).get("weight", &[width, inputs])?.broadcast_mul(&scale.unsqueeze(1)?)?;
-            Linear::new(&weight, Some(&(weights.at(name).get("bias", &[width])? * scale)?), &weights.compute)
+            Linear::new(&weight, Some(&(weights.at(name).get("bias", &[width])? * scale)?), &weights.backend)
         };
         let norm = |i: usize| Norm::layer(&weights.at(names.norms[i]), width, eps);
         let qkv: Vec<_> = names.qkv.iter().map(|&name| (name, 3 * width / names.qkv.len())).collect();
@@ -67,7 +81,7 @@ impl EncoderConfig {
         Ok(EncoderLayer {
             norms: [norm(0)?, norm(1)?],
             qkv: Linear::load(weights, width, &qkv)?,
-            attention: Attention { heads, norms: None, compute: weights.compute.clone() },
+            attention: Attention { heads, norms: None, backend: weights.backend.clone() },
             out: output(names.out, width, 0)?,
             mlp: Mlp {
                 up: Linear::load(weights, width, &[(names.mlp[0], inner)])?.then(self.activation),
@@ -80,7 +94,7 @@ impl EncoderConfig {
 impl EncoderLayer {
     pub fn forward(&self, x: &Tensor, rotary: Option<&Rotary>, mask: &Mask) -> Result<Tensor> {
         let qkv = self.qkv.forward(&self.norms[0].forward(x)?)?;
-        let x = self.out.add_to(x, &self.attention.forward(qkv, rotary, mask)?)?;
+        let x = self.out.add_to(x, &self.attention.forward(qkv, rotary, mask, None)?)?;
         self.mlp.add_to(&x, &self.norms[1].forward(&x)?)
     }
 }

@@ -1,41 +1,34 @@
-//! Vision-language models in candle: the one-pass TOPReward [`Scorer`], and the frozen image encoders whose
-//! features calibration and the policies read.
+//! Vision-language models: TOPReward's [`Scorer`], run here in candle or behind a server, and the frozen image
+//! encoders whose features calibration and the policies read.
 
-mod ablations;
-mod arithmetic;
 mod backbone;
-mod chat;
-mod checkpoint;
-mod compute;
+mod backbones;
+mod backend;
+#[cfg(test)]
+mod candle_parity;
 mod decoder;
+mod dinov2;
 mod encoder;
-mod follow;
-mod models;
+mod local;
 mod ops;
+mod paligemma;
 mod pixels;
+pub mod remote;
 mod scorer;
 mod sequence;
-mod text;
+mod siglip;
+mod source;
+mod tokenizer;
+mod weights;
 
-pub use arithmetic::{Arithmetic, Role};
-pub use chat::Part;
-pub use checkpoint::Source;
-pub use compute::Compute;
-pub use follow::Follower;
-pub use models::{dinov2::Dinov2, paligemma::PaliGemmaTower, siglip::SiglipConfig, smolvlm::SmolVlmTower};
+pub use backbones::smolvlm::SmolVlmTower;
+pub use backend::{check_device, free_gpu_memory};
+pub use dinov2::Dinov2;
+pub use encoder::ImageEncoder;
+pub use local::{Answer, Follower, LocalScorer};
+pub use paligemma::PaliGemmaTower;
 pub use pixels::Pixels;
-pub use scorer::{Answer, Clip, Frame, Scorer, statement};
+pub use scorer::{Answers, Clip, Frame, LogP, PromptSegment, Scorer, Turn, bare_task};
 pub use sequence::Token;
-pub use text::{TaskTokenizer, Text};
-
-/// A frozen network from one image to a fixed number of tokens.
-pub trait ImageEncoder: Send + Sync {
-    /// Tokens per image, and values per token.
-    fn shape(&self) -> [usize; 2];
-
-    /// Resizes and normalises a camera frame as this network expects.
-    fn prepare(&self, image: &awr_data::Image) -> Pixels;
-
-    /// [images, tokens, width].
-    fn features(&self, images: &[Pixels]) -> anyhow::Result<Vec<f32>>;
-}
+pub use source::Source;
+pub use tokenizer::TaskTokenizer;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use awr_data::Image;
 use candle_core::{Device, Tensor};
 
-use crate::Compute;
+use crate::backend::Backend;
 
 /// A square, normalised image: [side, side, 3].
 #[derive(Clone, Debug)]
@@ -120,7 +120,7 @@ pub(crate) fn patches(
     groups: &[Vec<&Pixels>],
     cells: &[(usize, usize)],
     patch: usize,
-    compute: &Compute,
+    backend: &Backend,
 ) -> Result<Tensor> {
     let (rows, width) = (groups.len() * cells.len(), groups[0].len() * patch * patch * 3);
     let mut values = Vec::with_capacity(rows * width);
@@ -134,5 +134,5 @@ pub(crate) fn patches(
             }
         }
     }
-    compute.tensor(values, (rows, width))
+    backend.tensor(values, (rows, width))
 }

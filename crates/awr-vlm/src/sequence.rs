@@ -5,16 +5,18 @@ use awr_kernels::Visible;
 use candle_core::Tensor;
 use serde::Serialize;
 
+use crate::scorer::PromptSegment;
+
 /// What a vision tower made of one block of frames.
 #[derive(Clone)]
-pub(crate) struct Seen {
+pub(crate) struct ImageEmbeddings {
     /// The tokens, [tokens, width], then whatever is added to them after each of the decoder's first layers.
     pub levels: Vec<Tensor>,
     /// The side of the square that the tokens' positions form, if they do not simply count on.
     pub grid: Option<usize>,
 }
 
-impl Seen {
+impl ImageEmbeddings {
     /// Each of `levels` holds `blocks` blocks, end to end.
     pub fn split(levels: &[Tensor], blocks: usize, grid: Option<usize>) -> Result<Vec<Self>> {
         let levels = levels.iter().map(|level| level.chunk(blocks, 0)).collect::<Result<Vec<_>, _>>()?;
@@ -24,12 +26,8 @@ impl Seen {
     }
 }
 
-/// Part of a prompt.
-#[derive(Clone)]
-pub(crate) enum Piece {
-    Words(Vec<u32>),
-    Image(Seen),
-}
+/// With token ids for text.
+pub(crate) type EncodedSegment = PromptSegment<ImageEmbeddings, Vec<u32>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Token {
@@ -60,41 +58,41 @@ pub(crate) struct Mark {
 pub(crate) struct Sequence {
     pub tokens: Vec<Token>,
     /// In the order of their tokens.
-    pub images: Vec<Seen>,
+    pub images: Vec<ImageEmbeddings>,
     pub visible: Vec<Visible>,
-    /// The last tokens of each tail.
-    pub read: Vec<usize>,
-    /// The tokens before these, whose keys are cached. `visible` counts them; `read` does not.
+    /// The tokens whose logits are wanted: the last of each tail.
+    pub outputs: Vec<usize>,
+    /// The tokens before these, whose keys are cached. `visible` counts them; `outputs` does not.
     cached: usize,
 }
 
 impl Sequence {
-    /// The continuation of a trunk that has been read up to `end`.
+    /// The continuation of a trunk that is cached up to `end`.
     pub fn after(end: Mark) -> Self {
         Self { cached: end.tokens, ..Self::default() }
     }
 
     /// `end` is the trunk's end so far. No tail may have been added yet.
-    pub fn extend_trunk(&mut self, end: Mark, pieces: &[Piece]) -> Mark {
-        assert!(end.tokens == self.cached + self.tokens.len() && self.read.is_empty());
-        self.continue_from(end, pieces)
+    pub fn extend_trunk(&mut self, end: Mark, segments: &[EncodedSegment]) -> Mark {
+        assert!(end.tokens == self.cached + self.tokens.len() && self.outputs.is_empty());
+        self.continue_from(end, segments)
     }
 
-    /// Its last `read` tokens are read.
-    pub fn add_tail(&mut self, mark: Mark, pieces: &[Piece], read: usize) -> Mark {
-        let end = self.continue_from(mark, pieces);
-        self.read.extend(self.tokens.len() - read..self.tokens.len());
+    /// Its last `outputs` tokens get logits.
+    pub fn add_tail(&mut self, mark: Mark, segments: &[EncodedSegment], outputs: usize) -> Mark {
+        let end = self.continue_from(mark, segments);
+        self.outputs.extend(self.tokens.len() - outputs..self.tokens.len());
         end
     }
 
-    fn continue_from(&mut self, mark: Mark, pieces: &[Piece]) -> Mark {
+    fn continue_from(&mut self, mark: Mark, segments: &[EncodedSegment]) -> Mark {
         let (start, mut next) = (self.cached + self.tokens.len(), mark.position);
-        for piece in pieces {
-            let (ids, grid) = match piece {
-                Piece::Words(ids) => (ids.iter().copied().map(Some).collect(), None),
-                Piece::Image(seen) => {
-                    self.images.push(seen.clone());
-                    (vec![None; seen.levels[0].dims()[0]], seen.grid)
+        for segment in segments {
+            let (ids, grid) = match segment {
+                PromptSegment::Text(ids) => (ids.iter().copied().map(Some).collect(), None),
+                PromptSegment::Image(image) => {
+                    self.images.push(image.clone());
+                    (vec![None; image.levels[0].dims()[0]], image.grid)
                 }
             };
             let position = |i| grid.map_or([next + i; 3], |side| [next, next + i / side, next + i % side]);
@@ -118,7 +116,7 @@ impl Sequence {
     ///                   b x . x x
     /// ```
     pub fn with_images_in_full_view(self) -> Self {
-        assert!(self.cached == 0 && self.read[0] == self.tokens.len() - self.read.len());
+        assert!(self.cached == 0 && self.outputs[0] == self.tokens.len() - self.outputs.len());
         let count = self.tokens.iter().filter(|token| token.id.is_none()).count();
         let (mut images, mut words) = (vec![], vec![]);
         for token in self.tokens {
@@ -133,14 +131,14 @@ impl Sequence {
         Self { tokens, visible, ..self }
     }
 
-    /// What the last token of each tail sees, in the order of reading.
+    /// What the last token of each tail sees, in order.
     pub fn prompts(&self) -> Vec<Vec<Token>> {
         let prompt = |&last: &usize| {
-            let seen = self.tokens.iter().enumerate().filter(|(key, _)| self.visible[last].contains(*key));
-            let mut tokens: Vec<_> = seen.map(|(_, &token)| token).collect();
+            let visible = self.tokens.iter().enumerate().filter(|(key, _)| self.visible[last].contains(*key));
+            let mut tokens: Vec<_> = visible.map(|(_, &token)| token).collect();
             tokens.sort_by_key(|token| token.position[0]);
             tokens
         };
-        self.read.iter().map(prompt).collect()
+        self.outputs.iter().map(prompt).collect()
     }
 }

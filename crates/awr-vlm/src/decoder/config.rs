@@ -1,7 +1,7 @@
 //! A language model's `text_config`, as transformers 4 and 5 write it.
 
 use anyhow::{Result, ensure};
-use awr_kernels::Precision;
+use awr_core::Precision;
 use serde::Deserialize;
 
 use crate::ops::Rotary;

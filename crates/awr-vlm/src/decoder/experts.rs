@@ -1,52 +1,50 @@
 //! A mixture of experts: each token goes through the few MLPs that a router picks for it.
 
 use anyhow::Result;
+use awr_core::Role;
 use candle_core::{DType, Tensor};
 
-use super::DecoderConfig;
+use super::config::DecoderConfig;
 use crate::{
-    Compute,
-    checkpoint::Weights,
+    backend::Backend,
     ops::{Linear, Mlp},
+    weights::{Weights, load},
 };
 
 pub(super) struct Experts {
     gate: Linear,
     experts: Vec<Mlp>,
     picks: usize,
-    compute: Compute,
+    backend: Backend,
 }
 
 impl Experts {
     pub fn load(weights: &Weights, config: &DecoderConfig) -> Result<Self> {
         let (count, width, inner) = (config.num_experts, config.hidden_size, config.moe_intermediate_size);
         // Published checkpoints hold [experts, in, out]; transformers 5 may save [experts, out, in].
-        let matrix =
-            |name, expert: usize, outputs, inputs| match weights.stored(name, &[count, outputs, inputs]) {
-                Ok(all) => anyhow::Ok(all.rows(expert..expert + 1)?.squeeze(0)?),
-                Err(_) => Ok(weights
-                    .stored(name, &[count, inputs, outputs])?
-                    .rows(expert..expert + 1)?
-                    .squeeze(0)?
-                    .t()?
-                    .contiguous()?),
+        let matrix = |name, expert: usize, outputs, inputs| {
+            let of = |shape: &[usize]| {
+                anyhow::Ok(load(&weights.lazy(name, shape)?.rows(expert..expert + 1)?)?.squeeze(0)?)
             };
+            of(&[count, outputs, inputs])
+                .or_else(|_| anyhow::Ok(of(&[count, inputs, outputs])?.t()?.contiguous()?))
+        };
         let expert = |i| {
             let gate_up = matrix("experts.gate_up_proj", i, 2 * inner, width)?.chunk(2, 0)?;
             Ok(Mlp {
-                up: Linear::gated(&gate_up[0], &gate_up[1], &weights.compute)?,
-                down: Linear::new(&matrix("experts.down_proj", i, width, inner)?, None, &weights.compute)?,
+                up: Linear::gated(&gate_up[0], &gate_up[1], &weights.backend)?,
+                down: Linear::new(&matrix("experts.down_proj", i, width, inner)?, None, &weights.backend)?,
             })
         };
         Ok(Self {
             gate: Linear::new(
                 &weights.get("gate.weight", &[count, width])?,
                 None,
-                &weights.compute.without_int8(),
+                &weights.backend.in_role(Role::ScoringEnds),
             )?,
             experts: (0..count).map(expert).collect::<Result<_>>()?,
             picks: config.num_experts_per_tok,
-            compute: weights.compute.clone(),
+            backend: weights.backend.clone(),
         })
     }
 
@@ -66,9 +64,9 @@ impl Experts {
 
         let mut outputs = vec![];
         for (expert, routed) in self.experts.iter().zip(&routed).filter(|(_, routed)| !routed.is_empty()) {
-            let tokens = self.compute.indices(routed.iter().map(|route| route.0))?;
+            let tokens = self.backend.indices(routed.iter().map(|route| route.0))?;
             let shares =
-                self.compute.tensor(routed.iter().map(|route| route.2).collect(), (routed.len(), 1))?;
+                self.backend.tensor(routed.iter().map(|route| route.2).collect(), (routed.len(), 1))?;
             outputs.push(expert.forward(&x.index_select(&tokens, 0)?)?.broadcast_mul(&shares)?);
         }
         let outputs = Tensor::cat(&outputs, 0)?;
@@ -76,7 +74,7 @@ impl Experts {
         for (row, &(token, pick, _)) in routed.iter().flatten().enumerate() {
             rows[pick][token] = row;
         }
-        let add = |sum: Tensor, rows| Ok((sum + outputs.index_select(&self.compute.indices(rows)?, 0)?)?);
+        let add = |sum: Tensor, rows| Ok((sum + outputs.index_select(&self.backend.indices(rows)?, 0)?)?);
         rows.into_iter().try_fold(residual.clone(), add)
     }
 }

@@ -4,10 +4,13 @@ use anyhow::Result;
 use awr_kernels::Heads;
 use candle_core::Tensor;
 
-use super::{DecoderConfig, Layout, experts::Experts};
+use super::{
+    config::{DecoderConfig, Layout},
+    experts::Experts,
+};
 use crate::{
-    checkpoint::Weights,
-    ops::{Attention, Linear, Mask, Mlp, Norm, Past, Rotary},
+    ops::{Attention, LayerKvCache, Linear, Mask, Mlp, Norm, Rotary},
+    weights::{Weights, load},
 };
 
 enum FeedForward {
@@ -46,8 +49,12 @@ impl DecoderLayer {
             )?),
             Layout::Molmo => {
                 // The gate is the second half.
-                let both = mlp.stored("ff_proj.weight", &[2 * inner, width])?;
-                let up = Linear::gated(&both.rows(inner..2 * inner)?, &both.rows(0..inner)?, &mlp.compute)?;
+                let both = mlp.lazy("ff_proj.weight", &[2 * inner, width])?;
+                let up = Linear::gated(
+                    &load(&both.rows(inner..2 * inner)?)?,
+                    &load(&both.rows(0..inner)?)?,
+                    &mlp.backend,
+                )?;
                 FeedForward::Dense(Mlp { up, down: Linear::load(&mlp, inner, &[("ff_out", width)])? })
             }
         };
@@ -55,28 +62,28 @@ impl DecoderLayer {
         let head_norms = || anyhow::Ok([norm(attn.at("q_norm"), dim)?, norm(attn.at("k_norm"), dim)?]);
         let head_norms = attn.has("q_norm.weight").then(head_norms).transpose()?;
         // Queries and keys have a few large values, whose rounding would show in the scores.
-        let compute = weights.compute.exact();
+        let backend = weights.backend.exact();
         Ok(Self {
             input_layernorm: norm(weights.at(norms[0]), width)?,
             qkv_proj: Linear::load(&attn, width, &qkv)?,
-            attention: Attention { heads, norms: head_norms, compute },
+            attention: Attention { heads, norms: head_norms, backend },
             o_proj: Linear::load(&attn, queries, &[(out, width)])?,
             post_attention_layernorm: norm(weights.at(norms[1]), width)?,
             mlp,
         })
     }
 
-    /// Returns the rows of the tokens that ask in `mask`.
+    /// Returns the rows of the mask's queries.
     pub fn forward(
         &self,
         x: &Tensor,
         rotary: &Rotary,
         mask: &Mask,
-        past: Option<&mut Past>,
+        cache: Option<&mut LayerKvCache>,
     ) -> Result<Tensor> {
         let qkv = self.qkv_proj.forward(&self.input_layernorm.forward(x)?)?;
         let x =
-            self.o_proj.add_to(&mask.select(x)?, &self.attention.after(past, qkv, Some(rotary), mask)?)?;
+            self.o_proj.add_to(&mask.select(x)?, &self.attention.forward(qkv, Some(rotary), mask, cache)?)?;
         let normed = self.post_attention_layernorm.forward(&x)?;
         match &self.mlp {
             FeedForward::Dense(mlp) => mlp.add_to(&x, &normed),

@@ -5,8 +5,11 @@ use awr_kernels::{Heads, Matrix, Visible};
 use candle_core::{DType, Tensor};
 use rayon::prelude::*;
 
-use super::{Norm, modify, read, rows};
-use crate::Compute;
+use super::{
+    host::{modify, read, rows},
+    norm::Norm,
+};
+use crate::backend::Backend;
 
 /// Queries that candle scores at once, which bounds the memory for scores.
 const QUERIES: usize = 512;
@@ -18,10 +21,10 @@ pub(crate) struct Rotary {
 }
 
 impl Rotary {
-    pub fn new(angles: &[f32], head_dim: usize, compute: &Compute) -> Result<Self> {
+    pub fn new(angles: &[f32], head_dim: usize, backend: &Backend) -> Result<Self> {
         let shape = (angles.len() / (head_dim / 2), head_dim / 2);
         let (sin, cos) = angles.iter().map(|angle| angle.sin_cos()).unzip();
-        Ok(Self { cos: compute.tensor(cos, shape)?, sin: compute.tensor(sin, shape)? })
+        Ok(Self { cos: backend.tensor(cos, shape)?, sin: backend.tensor(sin, shape)? })
     }
 
     /// How fast each pair of `dim` values turns.
@@ -30,10 +33,10 @@ impl Rotary {
     }
 }
 
-/// Which tokens ask, and which keys each of them sees.
+/// Which tokens are queries, and which keys each of them sees.
 pub(crate) struct Mask {
     visible: Vec<Visible>,
-    /// The tokens that ask, unless all do.
+    /// `None` if every token is one.
     queries: Option<Tensor>,
     /// The tokens are images of this many each.
     image: Option<usize>,
@@ -54,7 +57,7 @@ impl Mask {
         }
     }
 
-    pub fn new(visible: Vec<Visible>, compute: &Compute) -> Result<Self> {
+    pub fn new(visible: Vec<Visible>, backend: &Backend) -> Result<Self> {
         let bias = |queries: &[Visible]| {
             let keys = queries.iter().map(|seen| seen.own.end).max().unwrap_or(0);
             let mut bias = vec![f32::NEG_INFINITY; queries.len() * keys];
@@ -62,20 +65,23 @@ impl Mask {
                 row[..seen.shared].fill(0.);
                 row[seen.own.clone()].fill(0.);
             }
-            compute.tensor(bias, (queries.len(), keys))
+            backend.tensor(bias, (queries.len(), keys))
         };
-        let biases =
-            if compute.fused { vec![] } else { visible.chunks(QUERIES).map(bias).collect::<Result<_>>()? };
+        let biases = if backend.is_fused() {
+            vec![]
+        } else {
+            visible.chunks(QUERIES).map(bias).collect::<Result<_>>()?
+        };
         Ok(Self { visible, queries: None, image: None, biases })
     }
 
     /// The same keys, for these tokens alone.
-    pub fn only(&self, tokens: &[usize], compute: &Compute) -> Result<Self> {
-        let mask = Self::new(tokens.iter().map(|&token| self.visible[token].clone()).collect(), compute)?;
-        Ok(Self { queries: Some(compute.indices(tokens.iter().copied())?), ..mask })
+    pub fn only(&self, tokens: &[usize], backend: &Backend) -> Result<Self> {
+        let mask = Self::new(tokens.iter().map(|&token| self.visible[token].clone()).collect(), backend)?;
+        Ok(Self { queries: Some(backend.indices(tokens.iter().copied())?), ..mask })
     }
 
-    /// The rows of the tokens that ask.
+    /// The rows of the queries.
     pub fn select(&self, x: &Tensor) -> Result<Tensor> {
         Ok(match &self.queries {
             Some(queries) => x.contiguous()?.index_select(queries, 0)?,
@@ -84,11 +90,11 @@ impl Mask {
     }
 }
 
-/// One layer's keys and values, side by side, of the tokens that have been read already.
+/// One layer's keys and values, side by side, of the tokens so far.
 #[derive(Default)]
-pub(crate) struct Past(Option<Tensor>);
+pub(crate) struct LayerKvCache(Option<Tensor>);
 
-impl Past {
+impl LayerKvCache {
     /// Returns the old rows, then the new.
     fn extend(&mut self, new: &Tensor) -> Result<Tensor> {
         let new = new.contiguous()?;
@@ -106,36 +112,32 @@ pub(crate) struct Attention {
     pub heads: Heads,
     /// RMS norms over each query head and each key head.
     pub norms: Option<[Norm; 2]>,
-    pub compute: Compute,
+    pub backend: Backend,
 }
 
 impl Attention {
-    /// `qkv` holds each token's queries, keys and values side by side.
-    pub fn forward(&self, qkv: Tensor, rotary: Option<&Rotary>, mask: &Mask) -> Result<Tensor> {
-        self.after(None, qkv, rotary, mask)
-    }
-
-    /// The mask counts keys from the first of `past`, which then gains these tokens' too.
-    pub fn after(
+    /// `qkv` holds each token's queries, keys and values side by side. The mask counts keys from the first of
+    /// `cache`, which then gains these tokens' too.
+    pub fn forward(
         &self,
-        past: Option<&mut Past>,
         qkv: Tensor,
         rotary: Option<&Rotary>,
         mask: &Mask,
+        cache: Option<&mut LayerKvCache>,
     ) -> Result<Tensor> {
-        if self.compute.fused {
-            self.fused(past, qkv, rotary, mask)
+        if self.backend.is_fused() {
+            self.fused(qkv, rotary, mask, cache)
         } else {
-            self.plain(past, qkv, rotary, mask)
+            self.plain(qkv, rotary, mask, cache)
         }
     }
 
     fn fused(
         &self,
-        past: Option<&mut Past>,
         qkv: Tensor,
         rotary: Option<&Rotary>,
         mask: &Mask,
+        cache: Option<&mut LayerKvCache>,
     ) -> Result<Tensor> {
         let Heads { query, key_value, dim } = self.heads;
         let width = qkv.dim(1)?;
@@ -151,34 +153,35 @@ impl Attention {
             read(cos, |cos| read(sin, |sin| turn(cos, sin)))?;
         }
         let (queries, keys) = (query * dim, key_value * dim);
-        let all = past.map_or(Ok(qkv.clone()), |past| past.extend(&qkv.narrow(1, queries, 2 * keys)?))?;
+        let all =
+            cache.map_or(Ok(qkv.clone()), |cache| cache.extend(&qkv.narrow(1, queries, 2 * keys)?))?;
         // Either way a row ends in its keys and its values.
         let (tokens, end) = all.dims2()?;
-        let attend = |asking: &[f32], all: &[f32]| {
-            let q = Matrix::new(asking, mask.visible.len(), width).narrow_cols(0..queries);
+        let attend = |q: &[f32], all: &[f32]| {
+            let q = Matrix::new(q, mask.visible.len(), width).narrow_cols(0..queries);
             let all = Matrix::new(all, tokens, end);
             let (k, v) = (all.narrow_cols(end - 2 * keys..end - keys), all.narrow_cols(end - keys..end));
-            let mixed = |[q, k, v]: [Matrix; 3], visible: &[Visible]| {
-                awr_kernels::attention(q, k, v, self.heads, visible, self.compute.precision)
+            let kernel = |[q, k, v]: [Matrix; 3], visible: &[Visible]| {
+                awr_kernels::attention(q, k, v, self.heads, visible, self.backend.precision)
             };
             let Some(each) = mask.image.filter(|&each| each < tokens) else {
-                return rows(mixed([q, k, v], &mask.visible), queries);
+                return rows(kernel([q, k, v], &mask.visible), queries);
             };
             // Integers are rounded by column, so an image beside others would not give what it gives alone.
             let image = |i: usize| {
-                mixed([q, k, v].map(|x| x.narrow_rows(i * each..(i + 1) * each)), &mask.visible[..each])
+                kernel([q, k, v].map(|x| x.narrow_rows(i * each..(i + 1) * each)), &mask.visible[..each])
             };
             rows((0..tokens / each).into_par_iter().map(image).collect::<Vec<_>>().concat(), queries)
         };
-        read(&mask.select(&qkv)?, |asking| read(&all, |all| attend(asking, all)))
+        read(&mask.select(&qkv)?, |q| read(&all, |all| attend(q, all)))
     }
 
     fn plain(
         &self,
-        past: Option<&mut Past>,
         qkv: Tensor,
         rotary: Option<&Rotary>,
         mask: &Mask,
+        cache: Option<&mut LayerKvCache>,
     ) -> Result<Tensor> {
         let Heads { query, key_value, dim } = self.heads;
         let qkv = qkv.reshape((qkv.dim(0)?, query + 2 * key_value, dim))?;
@@ -191,9 +194,9 @@ impl Attention {
         let q = mask.select(&turned(0, query, self.norms.as_ref().map(|norms| &norms[0]))?)?;
         let k = turned(query, key_value, self.norms.as_ref().map(|norms| &norms[1]))?;
         let v = qkv.narrow(1, query + key_value, key_value)?;
-        let (k, v) = match past {
-            Some(past) => {
-                let all = past.extend(&Tensor::cat(&[k, v], 1)?)?;
+        let (k, v) = match cache {
+            Some(cache) => {
+                let all = cache.extend(&Tensor::cat(&[k, v], 1)?)?;
                 (all.narrow(1, 0, key_value)?, all.narrow(1, key_value, key_value)?)
             }
             None => (k, v),
@@ -213,8 +216,8 @@ impl Attention {
                 scores = by_query.reshape(scores.shape())?;
             }
             let weights = candle_nn::ops::softmax_last_dim(&scores.to_dtype(DType::F32)?)?;
-            let mixed = weights.to_dtype(v.dtype())?.matmul(&v.narrow(2, 0, keys)?.contiguous()?)?;
-            mixed.reshape((images, query, queries, dim))?.transpose(1, 2)?.reshape(((), query * dim))
+            let output = weights.to_dtype(v.dtype())?.matmul(&v.narrow(2, 0, keys)?.contiguous()?)?;
+            output.reshape((images, query, queries, dim))?.transpose(1, 2)?.reshape(((), query * dim))
         };
         if mask.image.is_some() {
             return Ok(attend(&q, None)?);

@@ -4,8 +4,8 @@ use anyhow::Result;
 use awr_kernels::{Activation, Epilogue, Matrix, Packed, Precision, matmul};
 use candle_core::{DType, Tensor};
 
-use super::{read, rows};
-use crate::{Compute, checkpoint::Weights};
+use super::host::{read, rows};
+use crate::{backend::Backend, weights::Weights};
 
 pub(crate) struct Linear {
     weight: Weight,
@@ -29,14 +29,14 @@ enum Plain {
 }
 
 impl Plain {
-    fn new(weight: &Tensor, compute: &Compute) -> Result<Self> {
-        if compute.precision != Precision::Int8 {
-            return Ok(Self::Float(compute.place(weight)?));
+    fn new(weight: &Tensor, backend: &Backend) -> Result<Self> {
+        if backend.precision != Precision::Int8 {
+            return Ok(Self::Float(backend.place(weight)?));
         }
-        let weight = weight.to_device(&compute.device)?;
+        let weight = weight.to_device(&backend.device)?;
         let scales = (weight.abs()?.max_keepdim(1)?.maximum(1e-20)? / 127.)?;
         let bytes = (weight.broadcast_div(&scales)?.round()? + 128.)?.to_dtype(DType::U8)?;
-        Ok(Self::Bytes { bytes, scales: compute.place(&scales.t()?.contiguous()?)? })
+        Ok(Self::Bytes { bytes, scales: backend.place(&scales.t()?.contiguous()?)? })
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
@@ -58,24 +58,24 @@ fn transposed<R>(weight: &Tensor, kernel: impl FnOnce(Matrix) -> Result<R>) -> R
 
 impl Linear {
     /// `weight` is [out, in]. Both tensors are `f32` on the CPU.
-    pub fn new(weight: &Tensor, bias: Option<&Tensor>, compute: &Compute) -> Result<Self> {
-        let weight = if compute.fused {
-            let weight = transposed(weight, |weight| Ok(Packed::new(weight, compute.precision)))?;
+    pub fn new(weight: &Tensor, bias: Option<&Tensor>, backend: &Backend) -> Result<Self> {
+        let weight = if backend.is_fused() {
+            let weight = transposed(weight, |weight| Ok(Packed::new(weight, backend.precision)))?;
             Weight::Packed { weight, bias: bias.map(Tensor::to_vec1).transpose()? }
         } else {
-            let bias = bias.map(|bias| compute.place(bias)).transpose()?;
-            Weight::Plain { weight: Plain::new(weight, compute)?, bias }
+            let bias = bias.map(|bias| backend.place(bias)).transpose()?;
+            Weight::Plain { weight: Plain::new(weight, backend)?, bias }
         };
         Ok(Self { weight, activation: Activation::Identity })
     }
 
     /// `silu(x gate') * (x up')`.
-    pub fn gated(gate: &Tensor, up: &Tensor, compute: &Compute) -> Result<Self> {
-        let weight = if compute.fused {
-            let pack = |gate: Matrix| transposed(up, |up| Ok(Packed::gated(gate, up, compute.precision)));
+    pub fn gated(gate: &Tensor, up: &Tensor, backend: &Backend) -> Result<Self> {
+        let weight = if backend.is_fused() {
+            let pack = |gate: Matrix| transposed(up, |up| Ok(Packed::gated(gate, up, backend.precision)));
             Weight::Packed { weight: transposed(gate, pack)?, bias: None }
         } else {
-            Weight::PlainGated { gate: Plain::new(gate, compute)?, up: Plain::new(up, compute)? }
+            Weight::PlainGated { gate: Plain::new(gate, backend)?, up: Plain::new(up, backend)? }
         };
         Ok(Self { weight, activation: Activation::Silu })
     }
@@ -91,7 +91,7 @@ impl Linear {
             }
         }
         let bias = biased.then(|| Tensor::cat(&biases, 0)).transpose()?;
-        Self::new(&Tensor::cat(&matrices, 0)?, bias.as_ref(), &weights.compute)
+        Self::new(&Tensor::cat(&matrices, 0)?, bias.as_ref(), &weights.backend)
     }
 
     /// A convolution over whole patches, of shape [out, 3, ...], as a layer on [`crate::pixels::patches`].
@@ -99,7 +99,7 @@ impl Linear {
         let channels_last =
             weights.get("weight", shape)?.flatten_from(2)?.transpose(1, 2)?.flatten_from(1)?;
         let bias = weights.get("bias", &shape[..1])?;
-        Self::new(&channels_last, Some(&bias), &weights.compute.without_int8())
+        Self::new(&channels_last, Some(&bias), &weights.backend)
     }
 
     pub fn then(self, activation: Activation) -> Self {
@@ -125,13 +125,13 @@ impl Linear {
         let y = match &self.weight {
             Weight::Packed { weight, bias } => {
                 let (tokens, width) = x.dims2()?;
-                let product = |residual: Option<&[f32]>| {
+                let fused = |residual: Option<&[f32]>| {
                     let epilogue = Epilogue { bias: bias.as_deref(), activation: self.activation, residual };
                     read(x, |x| rows(matmul(Matrix::new(x, tokens, width), weight, epilogue), weight.cols()))
                 };
                 return match residual {
-                    Some(residual) => read(residual, |residual| product(Some(residual))),
-                    None => product(None),
+                    Some(residual) => read(residual, |residual| fused(Some(residual))),
+                    None => fused(None),
                 };
             }
             Weight::Plain { weight, bias: None } => activate(weight.forward(x)?)?,
@@ -155,7 +155,7 @@ impl Mlp {
     pub fn gated(weights: &Weights, names: [&str; 3], [inputs, inner, outputs]: [usize; 3]) -> Result<Self> {
         let half = |name| weights.at(name).get("weight", &[inner, inputs]);
         Ok(Self {
-            up: Linear::gated(&half(names[0])?, &half(names[1])?, &weights.compute)?,
+            up: Linear::gated(&half(names[0])?, &half(names[1])?, &weights.backend)?,
             down: Linear::load(weights, inner, &[(names[2], outputs)])?,
         })
     }

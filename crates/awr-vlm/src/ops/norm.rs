@@ -3,8 +3,8 @@
 use anyhow::Result;
 use candle_core::Tensor;
 
-use super::{read, rows};
-use crate::checkpoint::Weights;
+use super::host::{read, rows};
+use crate::weights::Weights;
 
 pub(crate) struct Norm {
     pub(super) weight: Tensor,
@@ -15,12 +15,12 @@ pub(crate) struct Norm {
 
 impl Norm {
     pub fn rms(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
-        let weight = weights.compute.place(&weights.get("weight", &[width])?)?;
-        Ok(Self { weight, bias: None, eps, fused: weights.compute.fused })
+        let weight = weights.backend.place(&weights.get("weight", &[width])?)?;
+        Ok(Self { weight, bias: None, eps, fused: weights.backend.is_fused() })
     }
 
     pub fn layer(weights: &Weights, width: usize, eps: f32) -> Result<Self> {
-        let bias = Some(weights.compute.place(&weights.get("bias", &[width])?)?);
+        let bias = Some(weights.backend.place(&weights.get("bias", &[width])?)?);
         Ok(Self { bias, ..Self::rms(weights, width, eps)? })
     }
 

@@ -1,22 +1,27 @@
 //! Molmo2: a SigLIP tower, squares of patches pooled by attention, and frames that all see each other.
 
 use anyhow::{Result, ensure};
+use awr_core::Role;
 use awr_data::Image;
 use awr_kernels::{Activation, Heads};
 use candle_core::Tensor;
 use serde::Deserialize;
 
-use super::Plan;
 use crate::{
-    Compute, Pixels, Source, Text,
-    backbone::{Backbone, Said},
-    checkpoint::Weights,
+    backbone::{Backbone, Family, ModelSpec},
+    backend::Backend,
     decoder::{Decoder, DecoderConfig, Layout},
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
     ops::{Attention, Linear, Mask, Mlp},
-    pixels::{patches, windows},
-    sequence::{Piece, Seen},
+    pixels::{Pixels, patches, windows},
+    scorer::PromptSegment,
+    sequence::{EncodedSegment, ImageEmbeddings},
+    source::Source,
+    tokenizer::Tokenizer,
+    weights::Weights,
 };
+
+pub(super) const FAMILY: Family = Family { name: "Molmo2", model_types: &["molmo2"], spec };
 
 /// The side of the squares of patches that a video's frames are pooled over.
 const POOL: usize = 3;
@@ -92,7 +97,7 @@ impl Config {
     }
 }
 
-/// From each square of patches to one token: the square's mean asks, and its patches answer.
+/// From each square of patches to one token: the square's mean is the query, and its patches the keys.
 struct Adapter {
     wq: Linear,
     wkv: Linear,
@@ -113,7 +118,7 @@ impl Adapter {
         Ok(Self {
             wq: Linear::load(&pooling, inputs, &[("wq", inner)])?,
             wkv: Linear::load(&pooling, inputs, &[("wk", inner), ("wv", inner)])?,
-            attention: Attention { heads, norms: None, compute: weights.compute.clone() },
+            attention: Attention { heads, norms: None, backend: weights.backend.clone() },
             wo: Linear::load(&pooling, inner, &[("wo", hidden_size)])?,
             image_projector: Mlp::gated(&weights.at("image_projector"), ["w1", "w3", "w2"], sizes)?,
         })
@@ -122,11 +127,11 @@ impl Adapter {
     fn forward(&self, patches: &Tensor) -> Result<Tensor> {
         let (area, squares) = (POOL * POOL, patches.dim(0)? / (POOL * POOL));
         let q = self.wq.forward(&patches.reshape((squares, area, ()))?.mean(1)?)?;
-        // As self-attention: every patch of a square puts the square's question, and one answer is kept.
+        // As self-attention: every patch of a square has the square's query, and one output is kept.
         let q = q.unsqueeze(1)?.repeat((1, area, 1))?.reshape((squares * area, ()))?;
         let qkv = Tensor::cat(&[q, self.wkv.forward(patches)?], 1)?.contiguous()?;
-        let answers = self.attention.forward(qkv, None, &Mask::images(squares, area))?;
-        let pooled = answers.reshape((squares, area, ()))?.narrow(1, 0, 1)?.squeeze(1)?;
+        let outputs = self.attention.forward(qkv, None, &Mask::images(squares, area), None)?;
+        let pooled = outputs.reshape((squares, area, ()))?.narrow(1, 0, 1)?.squeeze(1)?;
         self.image_projector.forward(&self.wo.forward(&pooled)?)
     }
 }
@@ -141,36 +146,36 @@ struct Tower {
     markers: Vec<Tensor>,
     cells: Vec<(usize, usize)>,
     config: Config,
-    compute: Compute,
+    backend: Backend,
 }
 
 impl Tower {
     fn load(weights: &Weights, config: Config, markers: Tensor) -> Result<Self> {
         let VisionConfig { hidden_size: width, patch_size: patch, image_size: [side, _], .. } =
             config.vision_config;
-        let (vit, compute, grid) = (weights.at("image_vit"), &weights.compute, side / patch);
+        let (vit, backend, grid) = (weights.at("image_vit"), &weights.backend, side / patch);
         let cells = windows(grid, POOL);
-        let positions = compute.place(&vit.get("positional_embedding", &[grid * grid, width])?)?;
-        let order = compute.indices(cells.iter().map(|(row, column)| row * grid + column))?;
+        let positions = backend.place(&vit.get("positional_embedding", &[grid * grid, width])?)?;
+        let order = backend.indices(cells.iter().map(|(row, column)| row * grid + column))?;
         let (weight, bias) = (
             vit.get("patch_embedding.weight", &[width, 3 * patch * patch])?,
             vit.get("patch_embedding.bias", &[width])?,
         );
         Ok(Self {
-            patch_embedding: Linear::new(&weight, Some(&bias), &compute.without_int8())?,
+            patch_embedding: Linear::new(&weight, Some(&bias), &backend.in_role(Role::ScoringEnds))?,
             positional_embedding: positions.index_select(&order, 0)?,
             resblocks: config.encoder().load(&vit.at("transformer.resblocks"))?,
             adapter: Adapter::load(weights, &config)?,
             markers: markers.chunk(3, 0)?,
             cells,
             config,
-            compute: compute.clone(),
+            backend: backend.clone(),
         })
     }
 
-    fn forward(&self, frames: &[Vec<&Pixels>]) -> Result<Vec<Seen>> {
+    fn forward(&self, frames: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
         let (count, taps) = (frames.len(), self.config.taps());
-        let patches = patches(frames, &self.cells, self.config.vision_config.patch_size, &self.compute)?;
+        let patches = patches(frames, &self.cells, self.config.vision_config.patch_size, &self.backend)?;
         let mut x = self.patch_embedding.add_to(&self.positional_embedding.repeat((count, 1))?, &patches)?;
         let (mask, mut tapped) = (Mask::images(count, self.cells.len()), vec![x.clone(); taps.len()]);
         for (i, block) in self.resblocks.iter().enumerate() {
@@ -187,7 +192,7 @@ impl Tower {
         tokens
             .chunk(count, 0)?
             .iter()
-            .map(|tokens| Ok(Seen { levels: vec![framed(tokens)?], grid: None }))
+            .map(|tokens| Ok(ImageEmbeddings { levels: vec![framed(tokens)?], grid: None }))
             .collect()
     }
 }
@@ -204,37 +209,48 @@ impl Backbone for Tower {
         pixels
     }
 
-    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<Seen>> {
-        self.compute.in_passes(blocks, self.cells.len(), |frames| self.forward(frames))
+    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
+        self.backend.in_batches(blocks, self.cells.len(), |frames| self.forward(frames))
     }
 
     /// The prompt starts with the end-of-turn token, and the video comes before the user's turn.
-    fn block(&self, text: &Text, first: bool, seconds: &[f64], seen: Seen) -> Result<Vec<Piece>> {
-        let mut before = if first { vec![text.special("<|im_end|>")?] } else { vec![] };
-        before.extend(text.encode(&format!("{}{:.1} ", if first { "" } else { " " }, seconds[0]))?);
-        Ok(vec![Piece::Words(before), Piece::Image(seen)])
+    fn block(
+        &self,
+        tokenizer: &Tokenizer,
+        first: bool,
+        seconds: &[f64],
+        image: ImageEmbeddings,
+    ) -> Result<Vec<EncodedSegment>> {
+        let mut before = if first { vec![tokenizer.special("<|im_end|>")?] } else { vec![] };
+        before.extend(tokenizer.encode(&format!("{}{:.1} ", if first { "" } else { " " }, seconds[0]))?);
+        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image)])
     }
 
-    fn ending(&self, text: &Text, statement: &str) -> Result<Vec<u32>> {
-        Ok([vec![text.special("<|im_start|>")?], text.encode(&format!("user\n{statement}"))?].concat())
+    fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
+        Ok([vec![tokenizer.special("<|im_start|>")?], tokenizer.encode(&format!("user\n{statement}"))?]
+            .concat())
     }
 
     /// Molmo2 takes no image within a turn. They go before it as a video, a second apart from 0, and the
     /// words name each by its time.
-    fn user_turn(&self, text: &Text, said: Vec<Said>) -> Result<Vec<Piece>> {
-        let (mut pieces, mut words, mut second) = (vec![], String::new(), 0);
-        for part in said {
-            match part {
-                Said::Words(more) => words += more,
-                Said::Image(seen) => {
-                    pieces.extend(self.block(text, second == 0, &[second.into()], seen)?);
+    fn user_turn(
+        &self,
+        tokenizer: &Tokenizer,
+        prompt: Vec<PromptSegment<ImageEmbeddings>>,
+    ) -> Result<Vec<EncodedSegment>> {
+        let (mut segments, mut words, mut second) = (vec![], String::new(), 0);
+        for segment in prompt {
+            match segment {
+                PromptSegment::Text(more) => words += &more,
+                PromptSegment::Image(image) => {
+                    segments.extend(self.block(tokenizer, second == 0, &[second.into()], image)?);
                     words += &format!(" the video at {second}.0 s.");
                     second += 1;
                 }
             }
         }
-        pieces.push(Piece::Words(self.ending(text, &words)?));
-        Ok(pieces)
+        segments.push(PromptSegment::Text(self.ending(tokenizer, &words)?));
+        Ok(segments)
     }
 
     fn looks_ahead(&self) -> bool {
@@ -242,7 +258,7 @@ impl Backbone for Tower {
     }
 }
 
-pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
+fn spec(source: Source, side: Option<usize>) -> Result<ModelSpec> {
     let (config, processor): (Config, ProcessorConfig) =
         (source.config()?, source.optional("processor_config.json")?);
     let VisionConfig { image_size: [height, width], patch_size, .. } = config.vision_config;
@@ -263,12 +279,12 @@ pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
     };
     let adapter = &config.adapter_config;
     let projector = adapter.intermediate_size * (2 * adapter.hidden_size + config.text_config.hidden_size);
-    Ok(Plan {
+    Ok(ModelSpec {
         decoder: config.text_config.clone(),
         layout: Layout::Molmo,
         tower_parameters: config.encoder().parameters() + projector,
-        backbone: Box::new(move |weights: &Weights, decoder: &Decoder, text: &Text| {
-            let ids = markers.iter().map(|marker| text.special(marker)).collect::<Result<Vec<_>>>()?;
+        backbone: Box::new(move |weights: &Weights, decoder: &Decoder, tokenizer: &Tokenizer| {
+            let ids = markers.iter().map(|marker| tokenizer.special(marker)).collect::<Result<Vec<_>>>()?;
             Ok(Box::new(Tower::load(&weights.at("model.vision_backbone"), config, decoder.embed(&ids)?)?))
         }),
     })

@@ -2,20 +2,21 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
+    io::Read,
+    net::IpAddr,
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use reqwest::{StatusCode, Url, blocking, header::HeaderMap, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::{
-    http::{Request, StatusCode},
-    tls::{RootCerts, TlsConfig},
-};
-use url::{Host, Url};
 
-use crate::{Settings, address::Provider};
+use super::{
+    address::{Address, Provider},
+    settings::Settings,
+};
 
 const REPLY_BYTES: u64 = 16 << 20;
 /// The longest wait between attempts, in seconds, whatever a server asks for.
@@ -23,11 +24,9 @@ const LONGEST_WAIT: f64 = 120.;
 /// Of a server's own message, in characters.
 const QUOTED: usize = 300;
 
-pub(crate) struct Client {
-    agent: ureq::Agent,
-    provider: Provider,
-    base: Url,
-    key: Option<String>,
+pub(super) struct Client {
+    http: blocking::Client,
+    pub address: Address,
     settings: Settings,
     has_answered: AtomicBool,
 }
@@ -36,52 +35,36 @@ enum Failure {
     /// Asking again would change nothing.
     Refused(StatusCode, String),
     /// With the seconds to wait, if the server named them.
-    Passing(String, Option<f64>),
+    Transient(String, Option<f64>),
     /// It has never answered, so the address is more likely wrong than the server busy.
-    Absent(String),
+    Unreachable(String),
 }
 
 impl Client {
-    pub fn new(provider: Provider, base: Url, key: Option<String>, settings: &Settings) -> Self {
-        let mut config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+    pub fn new(address: Address, settings: &Settings) -> Result<Self> {
+        let mut builder = blocking::Client::builder()
             .user_agent(concat!("awr/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .max_idle_connections(settings.concurrency)
-            .max_idle_connections_per_host(settings.concurrency)
-            .timeout_global(Some(Duration::from_secs_f64(settings.timeout_seconds)));
-        let is_here = match base.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
+            .redirect(redirect::Policy::none());
+        let host = address.base.host_str().unwrap_or_default().trim_matches(['[', ']']);
         // Frames meant for this machine must not leave it by way of a proxy.
-        if is_here {
-            config = config.proxy(None);
+        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback()) {
+            builder = builder.no_proxy();
         }
-        Self {
-            agent: config.build().into(),
-            provider,
-            base,
-            key,
-            settings: settings.clone(),
-            has_answered: false.into(),
-        }
+        Ok(Self { http: builder.build()?, address, settings: settings.clone(), has_answered: false.into() })
     }
 
     pub fn origin(&self) -> String {
-        self.base.origin().ascii_serialization()
+        self.address.base.origin().ascii_serialization()
     }
 
     /// Posts `body` to a path under the base, or without one gets it.
     pub fn call<T: DeserializeOwned>(&self, path: &str, body: Option<&Value>) -> Result<T> {
-        let (status, message) = match self.persist(path, body)? {
+        let (status, message) = match self.retry(path, body)? {
             Ok(reply) => return Ok(reply),
             Err(refusal) => refusal,
         };
         let remedy = match status.as_u16() {
-            401 | 403 => format!("; check {}", self.provider.key_variable()),
+            401 | 403 => format!("; check {}", self.address.provider.key_variable()),
             300..=399 | 404 => "; check the address and the model's name".into(),
             _ => String::new(),
         };
@@ -89,20 +72,20 @@ impl Client {
     }
 
     /// Tries until there is a reply, or a refusal with its status and message.
-    pub fn persist<T: DeserializeOwned>(
+    pub fn retry<T: DeserializeOwned>(
         &self,
         path: &str,
         body: Option<&Value>,
     ) -> Result<Result<T, (StatusCode, String)>> {
-        let url = Url::parse(&format!("{}/{path}", self.base.as_str().trim_end_matches('/')))?;
+        let url = Url::parse(&format!("{}/{path}", self.address.base.as_str().trim_end_matches('/')))?;
         let (body, mut attempts) = (body.map(Value::to_string), 0);
         loop {
             attempts += 1;
             let (cause, asked) = match self.attempt(&url, body.as_deref()) {
                 Ok(reply) => return Ok(Ok(reply)),
                 Err(Failure::Refused(status, message)) => return Ok(Err((status, self.quote(&message)))),
-                Err(Failure::Passing(cause, asked)) => (cause, asked),
-                Err(Failure::Absent(cause)) => {
+                Err(Failure::Transient(cause, asked)) => (cause, asked),
+                Err(Failure::Unreachable(cause)) => {
                     bail!("cannot reach {} ({cause}); check the address, and that it is up", self.origin())
                 }
             };
@@ -120,37 +103,44 @@ impl Client {
         }
     }
 
-    fn attempt<T: DeserializeOwned>(&self, url: &Url, body: Option<&str>) -> Result<T, Failure> {
-        let mut request = Request::builder().uri(url.as_str());
-        if let Some(key) = &self.key {
-            request = match self.provider {
-                Provider::Gemini => request.header("x-goog-api-key", key),
-                _ => request.header("authorization", format!("Bearer {key}")),
-            };
-        }
-        let exchange = || {
-            let mut response = match body {
-                Some(body) => self
-                    .agent
-                    .run(request.method("POST").header("content-type", "application/json").body(body)?),
-                None => self.agent.run(request.body(())?),
-            }?;
-            let bytes = response.body_mut().with_config().limit(REPLY_BYTES).read_to_vec()?;
-            Ok((response, bytes))
+    fn send(
+        &self,
+        url: &Url,
+        body: Option<&str>,
+        timeout: Duration,
+    ) -> Result<(StatusCode, HeaderMap, Vec<u8>)> {
+        let request = match body {
+            Some(body) => {
+                self.http.post(url.clone()).header("content-type", "application/json").body(body.to_owned())
+            }
+            None => self.http.get(url.clone()),
         };
-        let (response, bytes) = exchange().map_err(|error| match error {
-            ureq::Error::Timeout(_) => {
-                Failure::Passing(format!("timed out after {} s", self.settings.timeout_seconds), None)
-            }
-            error if !self.has_answered.load(Ordering::Relaxed) => {
-                Failure::Absent(self.quote(&error.to_string()))
-            }
-            error => Failure::Passing(format!("cannot be reached or read ({error})"), None),
-        })?;
+        let request = match (&self.address.key, self.address.provider) {
+            (Some(key), Provider::Gemini) => request.header("x-goog-api-key", key),
+            (Some(key), _) => request.bearer_auth(key),
+            (None, _) => request,
+        };
+        let (mut response, mut bytes) = (request.timeout(timeout).send()?, vec![]);
+        response.by_ref().take(REPLY_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= REPLY_BYTES, "its reply is over {} MB", REPLY_BYTES >> 20);
+        Ok((response.status(), response.headers().clone(), bytes))
+    }
+
+    fn attempt<T: DeserializeOwned>(&self, url: &Url, body: Option<&str>) -> Result<T, Failure> {
+        let (start, timeout) = (Instant::now(), Duration::from_secs_f64(self.settings.timeout_seconds));
+        let (status, headers, bytes) =
+            self.send(url, body, timeout).map_err(|error| match error.root_cause() {
+                _ if start.elapsed() >= timeout => {
+                    Failure::Transient(format!("timed out after {timeout:?}"), None)
+                }
+                cause if !self.has_answered.load(Ordering::Relaxed) => {
+                    Failure::Unreachable(self.quote(&cause.to_string()))
+                }
+                cause => Failure::Transient(format!("cannot be reached or read ({cause})"), None),
+            })?;
         self.has_answered.store(true, Ordering::Relaxed);
-        let status = response.status();
         if status.is_success() {
-            let malformed = |error| Failure::Passing(format!("sent a malformed reply ({error})"), None);
+            let malformed = |error| Failure::Transient(format!("sent a malformed reply ({error})"), None);
             return serde_json::from_slice(&bytes).map_err(malformed);
         }
 
@@ -160,16 +150,16 @@ impl Client {
         if !matches!(status.as_u16(), 408 | 409 | 429 | 500 | 502..) {
             return Err(Failure::Refused(status, message));
         }
-        let by_header = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
+        let by_header = headers.get("retry-after").and_then(|value| value.to_str().ok());
         let details = json["error"]["details"].as_array().into_iter().flatten();
         let by_body = details.filter_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s')).next();
         let wait = by_header.or(by_body).and_then(|seconds| seconds.parse().ok());
-        Err(Failure::Passing(format!("answered {status}: {message}"), wait))
+        Err(Failure::Transient(format!("answered {status}: {message}"), wait))
     }
 
     /// Servers repeat a wrong key in their message, so nothing they say is passed on as it is.
     pub fn redact(&self, text: &str) -> String {
-        self.key.as_ref().map_or(text.into(), |key| text.replace(key, "[key]"))
+        self.address.key.as_ref().map_or(text.into(), |key| text.replace(key, "[key]"))
     }
 
     fn quote(&self, text: &str) -> String {

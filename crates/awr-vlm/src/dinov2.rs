@@ -1,16 +1,18 @@
 //! DINOv2, whose features are cheap enough to take from every few frames.
 
 use anyhow::Result;
+use awr_core::{Compute, Role};
 use awr_data::Image;
 use awr_kernels::Activation;
 use candle_core::Tensor;
 use serde::Deserialize;
 
 use crate::{
-    Compute, ImageEncoder, Pixels, Source,
-    encoder::{EncoderConfig, EncoderLayer, EncoderNames},
-    ops::{Linear, Mask, values},
-    pixels::{check_side, patches, resample, windows},
+    backend::Backend,
+    encoder::{EncoderConfig, EncoderLayer, EncoderNames, ImageEncoder},
+    ops::{Linear, Mask, to_host},
+    pixels::{Pixels, check_side, patches, resample, windows},
+    source::Source,
 };
 
 #[derive(Deserialize)]
@@ -44,7 +46,7 @@ pub struct Dinov2 {
     cells: Vec<(usize, usize)>,
     side: usize,
     config: Config,
-    compute: Compute,
+    backend: Backend,
 }
 
 /// PyTorch's bicubic kernel.
@@ -57,11 +59,12 @@ fn cubic(distance: f32) -> f32 {
 }
 
 impl Dinov2 {
-    pub fn load(source: Source, side: usize, taps: &[usize], compute: &Compute) -> Result<Self> {
+    pub fn load(source: Source, side: usize, taps: &[usize], compute: Compute) -> Result<Self> {
         let config: Config = source.config()?;
         let (width, patch, most) = (config.hidden_size, config.patch_size, config.image_size);
         check_side(side, patch, most)?;
-        let weights = source.weights(compute)?;
+        let backend = Backend::new(compute, Role::Dinov2)?;
+        let weights = source.weights(backend.clone())?;
         let (embeddings, grid, trained) = (weights.at("embeddings"), side / patch, most / patch);
         let positions = embeddings.get("position_embeddings", &[1, 1 + trained * trained, width])?;
         let centres: Vec<_> =
@@ -79,19 +82,19 @@ impl Dinov2 {
             names: NAMES,
         };
         Ok(Self {
-            cls_token: compute
+            cls_token: backend
                 .place(&(embeddings.get("cls_token", &[1, 1, width])? + positions.narrow(1, 0, 1)?)?)?,
             projection: Linear::patch_embedding(
                 &embeddings.at("patch_embeddings.projection"),
                 &[width, 3, patch, patch],
             )?,
-            position_embeddings: compute.place(&resized)?,
+            position_embeddings: backend.place(&resized)?,
             layers: encoder.load(&weights.at("encoder.layer"))?,
             taps: taps.to_vec(),
             cells,
             side,
             config,
-            compute: compute.clone(),
+            backend,
         })
     }
 }
@@ -111,9 +114,9 @@ impl ImageEncoder for Dinov2 {
 
     fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
         let (tokens, width) = (1 + self.cells.len(), self.config.hidden_size);
-        self.compute.in_passes(images, tokens, |images| {
+        self.backend.in_batches(images, tokens, |images| {
             let (count, groups) = (images.len(), images.iter().map(|image| vec![image]).collect::<Vec<_>>());
-            let patches = patches(&groups, &self.cells, self.config.patch_size, &self.compute)?;
+            let patches = patches(&groups, &self.cells, self.config.patch_size, &self.backend)?;
             let x = self.projection.add_to(&self.position_embeddings.repeat((count, 1))?, &patches)?;
             let x = Tensor::cat(&[self.cls_token.repeat((count, 1, 1))?, x.reshape((count, (), width))?], 1)?;
             let (mut x, mask) = (x.reshape(((), width))?, Mask::images(count, tokens));
@@ -124,7 +127,7 @@ impl ImageEncoder for Dinov2 {
                     tapped.push(x.reshape((count, ()))?);
                 }
             }
-            values(&Tensor::cat(&tapped, 1)?)
+            to_host(&Tensor::cat(&tapped, 1)?)
         })
     }
 }

@@ -5,13 +5,15 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Dialect, Likeliest, Part, Turn, http::Client};
+use super::{
+    api::{Api, Prompt, TopLogProbs},
+    http::Client,
+};
+use crate::scorer::{PromptSegment, Turn};
 
 const MOST_LOGPROBS: usize = 20;
 
-pub(crate) struct Gemini {
-    pub model: String,
-}
+pub(super) struct Gemini(pub Client);
 
 /// Gemini leaves out every field that is empty or zero.
 #[derive(Default, Deserialize)]
@@ -31,12 +33,12 @@ struct Candidate {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Content {
-    parts: Vec<Said>,
+    parts: Vec<Part>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Said {
+struct Part {
     text: String,
     thought: bool,
 }
@@ -62,36 +64,37 @@ struct Token {
 
 impl Gemini {
     /// No limit is set on the reply, because the model's thoughts would count against it.
-    fn generate(&self, client: &Client, parts: &[Part], config: Value) -> Result<Candidate> {
-        let part = |part: &Part| match part {
-            Part::Text(text) => json!({"text": text}),
-            Part::Jpeg(bytes) => {
+    fn generate(&self, prompt: &Prompt, config: Value) -> Result<Candidate> {
+        let part = |part: &PromptSegment<&[u8]>| match part {
+            PromptSegment::Text(text) => json!({"text": text}),
+            PromptSegment::Image(bytes) => {
                 json!({"inlineData": {"mimeType": "image/jpeg", "data": BASE64_STANDARD.encode(bytes)}})
             }
         };
-        let parts: Vec<_> = parts.iter().map(part).collect();
+        let parts: Vec<_> = prompt.iter().map(part).collect();
         let request = json!({"contents": [{"role": "user", "parts": parts}], "generationConfig": config});
-        let path = format!("v1beta/models/{}:generateContent", self.model);
-        let response: Response = client.call(&path, Some(&request))?;
+        let path = format!("v1beta/models/{}:generateContent", self.0.address.model);
+        let response: Response = self.0.call(&path, Some(&request))?;
         if let Some(reason) = response.prompt_feedback["blockReason"].as_str() {
-            bail!("Gemini blocked the prompt ({:?})", client.redact(reason));
+            bail!("Gemini blocked the prompt ({:?})", self.0.redact(reason));
         }
         response.candidates.into_iter().next().context("Gemini sent a malformed reply, with no candidates")
     }
 }
 
-impl Dialect for Gemini {
-    fn next_token(&self, client: &Client, parts: &[Part], _: Turn, count: usize) -> Result<Likeliest> {
+impl Api for Gemini {
+    fn next_token(&self, prompt: &Prompt, _: Turn, count: usize) -> Result<TopLogProbs> {
         let config =
             json!({"temperature": 0, "responseLogprobs": true, "logprobs": count.min(MOST_LOGPROBS)});
-        let steps = self.generate(client, parts, config)?.logprobs_result.top_candidates;
+        let steps = self.generate(prompt, config)?.logprobs_result.top_candidates;
         let first = steps.into_iter().take(1).flat_map(|step| step.candidates);
-        Likeliest::new(first.map(|token| (client.redact(&token.token), token.log_probability)).collect())
+        TopLogProbs::new(first.map(|token| (self.0.redact(&token.token), token.log_probability)).collect())
     }
 
-    fn reply(&self, client: &Client, parts: &[Part], _: usize) -> Result<String> {
-        let said = self.generate(client, parts, json!({"temperature": 0}))?.content.parts;
-        Ok(client
-            .redact(&said.into_iter().filter(|part| !part.thought).map(|part| part.text).collect::<String>()))
+    fn reply(&self, prompt: &Prompt, _: usize) -> Result<String> {
+        let parts = self.generate(prompt, json!({"temperature": 0}))?.content.parts;
+        Ok(self.0.redact(
+            &parts.into_iter().filter(|part| !part.thought).map(|part| part.text).collect::<String>(),
+        ))
     }
 }

@@ -3,11 +3,14 @@
 use anyhow::{Result, ensure};
 use awr_data::Image;
 
+use super::{
+    clip::{LocalClip, images, padded},
+    model::{Answer, Model},
+};
 use crate::{
-    Answer, Clip, Frame, Scorer,
-    decoder::Cache,
-    scorer::{images, padded},
-    sequence::{Mark, Piece, Sequence},
+    decoder::KvCache,
+    scorer::{Frame, PromptSegment},
+    sequence::{EncodedSegment, Mark, Sequence},
 };
 
 /// Each frame costs its own encoding, its own tokens and one tail: the earlier frames' keys are cached.
@@ -15,8 +18,8 @@ use crate::{
 /// Once the history fills `max_frames`, every other frame of it is dropped, and from then on half as many
 /// join it. Every frame is still scored, as the end of a history that spans the whole video evenly.
 pub struct Follower<'a> {
-    clip: Clip<'a>,
-    ending: Piece,
+    clip: LocalClip<'a>,
+    ending: EncodedSegment,
     max_frames: usize,
     arrived: usize,
     /// Every frame whose number is a multiple of this joins the history.
@@ -25,25 +28,25 @@ pub struct Follower<'a> {
     trunk: Trunk,
 }
 
-/// The history's whole blocks, as the decoder has read them.
+/// The history's whole blocks, whose keys and values are cached.
 #[derive(Default)]
 struct Trunk {
     blocks: usize,
     end: Mark,
-    cache: Cache,
+    cache: KvCache,
 }
 
-impl Scorer {
-    pub fn follow(&self, task: &str, max_frames: usize) -> Result<Follower<'_>> {
+impl<'a> Follower<'a> {
+    pub(super) fn new(model: &'a Model, task: &str, max_frames: usize) -> Result<Self> {
         assert!(max_frames >= 2);
         ensure!(
-            !self.backbone.looks_ahead(),
+            !model.backbone.looks_ahead(),
             "this model reads earlier frames anew after each later one, so it cannot follow a video; \
              use SmolVLM2 or Qwen3-VL"
         );
-        Ok(Follower {
-            clip: self.clip(vec![]),
-            ending: Piece::Words(self.question(task)?),
+        Ok(Self {
+            clip: LocalClip::new(model, vec![]),
+            ending: PromptSegment::Text(model.question(task)?),
             max_frames,
             arrived: 0,
             stride: 1,
@@ -51,9 +54,7 @@ impl Scorer {
             trunk: Trunk::default(),
         })
     }
-}
 
-impl Follower<'_> {
     pub fn push(&mut self, image: &Image, seconds: f64) -> Result<Answer> {
         if self.history.len() == self.max_frames {
             self.stride *= 2;
@@ -62,7 +63,7 @@ impl Follower<'_> {
         }
         let frame = Frame { image: self.arrived, seconds };
         self.arrived += 1;
-        self.clip.images.insert(frame.image, self.clip.scorer.prepare(image));
+        self.clip.images.insert(frame.image, self.clip.model.backbone.prepare(image));
         let video = [&self.history[..], &[frame]].concat();
         if frame.image.is_multiple_of(self.stride) {
             self.history.push(frame);
@@ -77,24 +78,24 @@ impl Follower<'_> {
     }
 
     fn score(&mut self, video: &[Frame]) -> Result<Answer> {
-        let (Scorer { backbone, decoder, answers, .. }, trunk) = (self.clip.scorer, &mut self.trunk);
-        let size = backbone.frames_per_block();
+        let (model, trunk) = (self.clip.model, &mut self.trunk);
+        let size = model.backbone.frames_per_block();
         let blocks: Vec<_> = video.chunks(size).map(|frames| padded(frames, size)).collect();
         self.clip.encode(blocks[trunk.blocks..].iter().map(|frames| images(frames)))?;
 
         let (mut sequence, mut tail) = (Sequence::after(trunk.end), vec![]);
         for (i, frames) in blocks.iter().enumerate().skip(trunk.blocks) {
-            let pieces = self.clip.pieces(i == 0, frames)?;
+            let segments = self.clip.segments(i == 0, frames)?;
             if i < self.history.len() / size {
-                (trunk.blocks, trunk.end) = (i + 1, sequence.extend_trunk(trunk.end, &pieces));
+                (trunk.blocks, trunk.end) = (i + 1, sequence.extend_trunk(trunk.end, &segments));
             } else {
-                tail.extend(pieces);
+                tail.extend(segments);
             }
         }
         tail.push(self.ending.clone());
         sequence.add_tail(trunk.end, &tail, 1);
         let answer =
-            decoder.read(&sequence, Some(&mut trunk.cache), |_, log_p| Answer::new(log_p, *answers))?;
+            model.decoder.log_probs(&sequence, Some(&mut trunk.cache), |_, log_p| model.answer(log_p))?;
         trunk.cache.truncate(trunk.end.tokens)?;
         Ok(answer[0])
     }

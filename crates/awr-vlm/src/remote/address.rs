@@ -1,10 +1,10 @@
 //! From the name of a remote model to where it is, and which key goes there.
 
 use anyhow::{Context, Result, bail, ensure};
-use url::Url;
+use reqwest::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Provider {
+pub(super) enum Provider {
     OpenAi,
     Gemini,
     /// Any other server with OpenAI's interface. It never gets the key of another provider.
@@ -21,7 +21,7 @@ impl Provider {
     }
 }
 
-pub(crate) struct Address {
+pub(super) struct Address {
     pub provider: Provider,
     pub base: Url,
     /// Empty for the only model of a compatible server.

@@ -3,21 +3,25 @@
 use std::path::Path;
 
 use anyhow::Result;
+use awr_core::{Compute, Role, siglip::SiglipConfig};
 use awr_data::Image;
 use serde::Deserialize;
 
-use super::{
-    Plan,
-    siglip::{Mount, Siglip, SiglipConfig},
-};
 use crate::{
-    Compute, ImageEncoder, Pixels, Role, Source, Text,
-    backbone::{Backbone, Said, Turns, interleaved},
-    checkpoint::Weights,
+    backbone::{Backbone, ChatTemplate, Family, ModelSpec, interleaved},
+    backend::Backend,
     decoder::{DecoderConfig, Layout},
-    pixels::check_side,
-    sequence::{Piece, Seen},
+    encoder::ImageEncoder,
+    pixels::{Pixels, check_side},
+    scorer::PromptSegment,
+    sequence::{EncodedSegment, ImageEmbeddings},
+    siglip::{self, Mount, Siglip},
+    source::Source,
+    tokenizer::Tokenizer,
+    weights::Weights,
 };
+
+pub(super) const FAMILY: Family = Family { name: "SmolVLM2", model_types: &["smolvlm"], spec };
 
 #[derive(Deserialize)]
 struct Config {
@@ -41,15 +45,16 @@ impl SmolVlmTower {
         source: Source,
         within: Option<(&Path, &str)>,
         side: usize,
-        compute: &Compute,
+        compute: Compute,
     ) -> Result<Self> {
         let config: Config = source.config()?;
         config.check_side(side)?;
+        let backend = Backend::new(compute, Role::SmolVlaTower)?;
         let weights = match within {
-            Some((file, prefix)) => Weights::open(&[file.into()], compute)?.at(prefix.trim_end_matches('.')),
-            None => source.weights(compute)?,
+            Some((file, prefix)) => Weights::open(&[file], backend)?.at(prefix),
+            None => source.weights(backend)?,
         };
-        Self::new(&weights.in_role(Role::SmolVlaFeatures), &config, side)
+        Self::new(&weights, &config, side)
     }
 
     fn new(root: &Weights, config: &Config, side: usize) -> Result<Self> {
@@ -87,42 +92,56 @@ impl Backbone for SmolVlmTower {
         Pixels::centred(&image.lanczos(self.0.side, self.0.side))
     }
 
-    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<Seen>> {
-        self.0.encode(blocks, |tokens, count| Seen::split(&[tokens], count, None))
+    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
+        self.0.encode(blocks, |tokens, count| ImageEmbeddings::split(&[tokens], count, None))
     }
 
     /// The stock sentence on the number of frames is left out, since it would differ between prefixes.
-    fn block(&self, text: &Text, first: bool, seconds: &[f64], seen: Seen) -> Result<Vec<Piece>> {
-        let (whole, edge) = (seconds[0] as u64, text.special("<fake_token_around_image>")?);
+    fn block(
+        &self,
+        tokenizer: &Tokenizer,
+        first: bool,
+        seconds: &[f64],
+        image: ImageEmbeddings,
+    ) -> Result<Vec<EncodedSegment>> {
+        let (whole, edge) = (seconds[0] as u64, tokenizer.special("<fake_token_around_image>")?);
         let speaker = if first { "User: " } else { "" };
-        let mut before = if first { vec![text.special("<|im_start|>")?] } else { vec![] };
-        before.extend(text.encode(&format!("{speaker}\nFrame from {:02}:{:02}:", whole / 60, whole % 60))?);
-        before.extend([edge, text.special("<global-img>")?]);
-        Ok(vec![Piece::Words(before), Piece::Image(seen), Piece::Words(vec![edge])])
+        let mut before = if first { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
+        before.extend(tokenizer.encode(&format!(
+            "{speaker}\nFrame from {:02}:{:02}:",
+            whole / 60,
+            whole % 60
+        ))?);
+        before.extend([edge, tokenizer.special("<global-img>")?]);
+        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image), PromptSegment::Text(vec![edge])])
     }
 
-    fn ending(&self, text: &Text, statement: &str) -> Result<Vec<u32>> {
-        text.encode(&format!("\n\n{statement}"))
+    fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
+        tokenizer.encode(&format!("\n\n{statement}"))
     }
 
-    fn user_turn(&self, text: &Text, said: Vec<Said>) -> Result<Vec<Piece>> {
+    fn user_turn(
+        &self,
+        tokenizer: &Tokenizer,
+        prompt: Vec<PromptSegment<ImageEmbeddings>>,
+    ) -> Result<Vec<EncodedSegment>> {
         let edge = "<fake_token_around_image>";
-        let speaker = if let Some(Said::Image(_)) = said.first() { "User:" } else { "User: " };
-        interleaved(text, speaker, said, [&[edge, "<global-img>"], &[edge]])
+        let speaker = if let Some(PromptSegment::Image(_)) = prompt.first() { "User:" } else { "User: " };
+        interleaved(tokenizer, speaker, prompt, [&[edge, "<global-img>"], &[edge]])
     }
 
-    fn turns(&self) -> Turns {
-        Turns { end: "<end_of_utterance>", start: None, model: "Assistant:" }
+    fn chat_template(&self) -> ChatTemplate {
+        ChatTemplate { end_of_turn: "<end_of_utterance>", start_of_turn: None, assistant: "Assistant:" }
     }
 }
 
-pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
+fn spec(source: Source, side: Option<usize>) -> Result<ModelSpec> {
     let config: Config = source.config()?;
     let side = config.check_side(side.unwrap_or(config.vision_config.image_size))?;
-    Ok(Plan {
+    Ok(ModelSpec {
         decoder: config.text_config.clone(),
         layout: Layout::Llama("model.text_model"),
-        tower_parameters: config.vision_config.encoder().parameters(),
+        tower_parameters: siglip::encoder(&config.vision_config).parameters(),
         backbone: Box::new(move |weights, _, _| {
             Ok(Box::new(SmolVlmTower::new(&weights.in_role(Role::SmolVlmScoringTower), &config, side)?))
         }),

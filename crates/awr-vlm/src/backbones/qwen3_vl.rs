@@ -1,22 +1,28 @@
 //! Qwen3-VL: a tower over pairs of frames, whose inner layers also feed the decoder's first ones (DeepStack).
 
 use anyhow::Result;
+use awr_core::Role;
 use awr_data::Image;
 use awr_kernels::Activation;
 use candle_core::Tensor;
 use serde::Deserialize;
 
-use super::Plan;
 use crate::{
-    Compute, Pixels, Source, Text,
-    backbone::{Backbone, Said, interleaved},
-    checkpoint::Weights,
+    backbone::{Backbone, Family, ModelSpec, interleaved},
+    backend::Backend,
     decoder::{DecoderConfig, Layout},
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
     ops::{Linear, Mask, Mlp, Norm, Rotary},
-    pixels::{check_side, patches, resample, windows},
-    sequence::{Piece, Seen},
+    pixels::{Pixels, check_side, patches, resample, windows},
+    scorer::PromptSegment,
+    sequence::{EncodedSegment, ImageEmbeddings},
+    source::Source,
+    tokenizer::Tokenizer,
+    weights::Weights,
 };
+
+pub(super) const FAMILY: Family =
+    Family { name: "Qwen3-VL", model_types: &["qwen3_vl", "qwen3_vl_moe"], spec };
 
 /// What TOPReward's authors use: 64 tokens a block.
 const USUAL_SIDE: usize = 256;
@@ -103,7 +109,7 @@ struct Tower {
     cells: Vec<(usize, usize)>,
     side: usize,
     config: VisionConfig,
-    compute: Compute,
+    backend: Backend,
 }
 
 impl Tower {
@@ -119,8 +125,11 @@ impl Tower {
         let deep =
             |i| PatchMerger::load(&weights.at("deepstack_merger_list").at(i), &config, config.merged_width());
         Ok(Self {
-            patch_embed: Linear::patch_embedding(&weights.at("patch_embed.proj"), &kernel)?,
-            pos_embed: weights.compute.place(&positions)?,
+            patch_embed: Linear::patch_embedding(
+                &weights.in_role(Role::ScoringEnds).at("patch_embed.proj"),
+                &kernel,
+            )?,
+            pos_embed: weights.backend.place(&positions)?,
             blocks: config.encoder().load(&weights.at("blocks"))?,
             merger: PatchMerger::load(&weights.at("merger"), &config, width)?,
             deepstack_merger_list: (0..config.deepstack_visual_indexes.len())
@@ -129,21 +138,21 @@ impl Tower {
             cells,
             side,
             config,
-            compute: weights.compute.clone(),
+            backend: weights.backend.clone(),
         })
     }
 
-    fn forward(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<Seen>> {
+    fn forward(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
         let head_dim = self.config.hidden_size / self.config.num_heads;
         // Half of a head's pairs turn with the row, and half with the column.
         let frequencies = &Rotary::frequencies(10_000., head_dim / 2);
         let turn = |at: usize| frequencies.iter().map(move |frequency| at as f32 * frequency);
         let angles: Vec<_> =
             self.cells.iter().flat_map(|&(row, column)| turn(row).chain(turn(column))).collect();
-        let rotary = Rotary::new(&angles.repeat(blocks.len()), head_dim, &self.compute)?;
+        let rotary = Rotary::new(&angles.repeat(blocks.len()), head_dim, &self.backend)?;
         let mask = Mask::images(blocks.len(), self.cells.len());
 
-        let patches = patches(blocks, &self.cells, self.config.patch_size, &self.compute)?;
+        let patches = patches(blocks, &self.cells, self.config.patch_size, &self.backend)?;
         let mut x = self.patch_embed.add_to(&self.pos_embed.repeat((blocks.len(), 1))?, &patches)?;
         let mut levels = vec![];
         for (i, block) in self.blocks.iter().enumerate() {
@@ -153,7 +162,11 @@ impl Tower {
             }
         }
         levels.insert(0, self.merger.forward(&x)?);
-        Seen::split(&levels, blocks.len(), Some(self.cells.len().isqrt() / self.config.spatial_merge_size))
+        ImageEmbeddings::split(
+            &levels,
+            blocks.len(),
+            Some(self.cells.len().isqrt() / self.config.spatial_merge_size),
+        )
     }
 }
 
@@ -166,37 +179,49 @@ impl Backbone for Tower {
         Pixels::centred(&image.bicubic(self.side, self.side))
     }
 
-    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<Seen>> {
-        self.compute.in_passes(blocks, self.cells.len(), |blocks| self.forward(blocks))
+    fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
+        self.backend.in_batches(blocks, self.cells.len(), |blocks| self.forward(blocks))
     }
 
-    fn block(&self, text: &Text, first: bool, seconds: &[f64], seen: Seen) -> Result<Vec<Piece>> {
+    fn block(
+        &self,
+        tokenizer: &Tokenizer,
+        first: bool,
+        seconds: &[f64],
+        image: ImageEmbeddings,
+    ) -> Result<Vec<EncodedSegment>> {
         let middle = (seconds[0] + seconds[seconds.len() - 1]) / 2.;
-        let mut before = if first { vec![text.special("<|im_start|>")?] } else { vec![] };
-        before.extend(text.encode(&format!("{}<{middle:.1} seconds>", if first { "user\n" } else { "" }))?);
-        before.push(text.special("<|vision_start|>")?);
+        let mut before = if first { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
+        before.extend(
+            tokenizer.encode(&format!("{}<{middle:.1} seconds>", if first { "user\n" } else { "" }))?,
+        );
+        before.push(tokenizer.special("<|vision_start|>")?);
         Ok(vec![
-            Piece::Words(before),
-            Piece::Image(seen),
-            Piece::Words(vec![text.special("<|vision_end|>")?]),
+            PromptSegment::Text(before),
+            PromptSegment::Image(image),
+            PromptSegment::Text(vec![tokenizer.special("<|vision_end|>")?]),
         ])
     }
 
-    fn ending(&self, text: &Text, statement: &str) -> Result<Vec<u32>> {
-        text.encode(statement)
+    fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
+        tokenizer.encode(statement)
     }
 
-    fn user_turn(&self, text: &Text, said: Vec<Said>) -> Result<Vec<Piece>> {
-        interleaved(text, "user\n", said, [&["<|vision_start|>"], &["<|vision_end|>"]])
+    fn user_turn(
+        &self,
+        tokenizer: &Tokenizer,
+        prompt: Vec<PromptSegment<ImageEmbeddings>>,
+    ) -> Result<Vec<EncodedSegment>> {
+        interleaved(tokenizer, "user\n", prompt, [&["<|vision_start|>"], &["<|vision_end|>"]])
     }
 }
 
-pub(crate) fn plan(source: Source, side: Option<usize>) -> Result<Plan> {
+fn spec(source: Source, side: Option<usize>) -> Result<ModelSpec> {
     let Config { text_config, vision_config: vision } = source.config()?;
     let side =
         check_side(side.unwrap_or(USUAL_SIDE), vision.patch_size * vision.spatial_merge_size, LARGEST_SIDE)?;
     let merger = vision.merged_width() * (vision.merged_width() + vision.out_hidden_size);
-    Ok(Plan {
+    Ok(ModelSpec {
         decoder: text_config,
         layout: Layout::Llama("model.language_model"),
         tower_parameters: vision.encoder().parameters()

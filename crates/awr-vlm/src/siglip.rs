@@ -1,71 +1,43 @@
 //! A SigLIP tower, and the projection of its patches into a language model's tokens.
 
 use anyhow::Result;
+use awr_core::{
+    Role,
+    siglip::{self, SiglipConfig},
+};
 use awr_kernels::Activation;
 use candle_core::{Device, Tensor};
-use serde::Deserialize;
 
 use crate::{
-    Compute, Pixels, Role,
-    checkpoint::Weights,
+    backend::Backend,
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
-    ops::{Linear, Mask, Norm, values},
-    pixels::{patches, windows},
+    ops::{Linear, Mask, Norm, to_host},
+    pixels::{Pixels, patches, windows},
+    weights::Weights,
 };
 
-/// SmolVLM2's published files leave out what equals transformers' defaults.
-#[derive(Deserialize)]
-#[serde(default)]
-pub struct SiglipConfig {
-    pub hidden_size: usize,
-    pub intermediate_size: usize,
-    pub num_hidden_layers: usize,
-    pub num_attention_heads: usize,
-    pub image_size: usize,
-    pub patch_size: usize,
-    pub layer_norm_eps: f32,
-}
-
-impl Default for SiglipConfig {
-    fn default() -> Self {
-        Self {
-            hidden_size: 1152,
-            intermediate_size: 3072,
-            num_hidden_layers: 12,
-            num_attention_heads: 16,
-            image_size: 224,
-            patch_size: 32,
-            layer_norm_eps: 1e-6,
-        }
-    }
-}
-
-const NAMES: EncoderNames = EncoderNames {
-    norms: ["layer_norm1", "layer_norm2"],
-    qkv: &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    out: "self_attn.out_proj",
-    mlp: ["mlp.fc1", "mlp.fc2"],
-    layer_scales: None,
-};
-
-impl SiglipConfig {
-    pub(crate) fn encoder(&self) -> EncoderConfig {
-        EncoderConfig {
-            layers: self.num_hidden_layers,
-            width: self.hidden_size,
-            inner: self.intermediate_size,
-            heads: self.num_attention_heads,
-            eps: self.layer_norm_eps,
-            activation: Activation::GeluTanh,
-            names: NAMES,
-        }
+pub(crate) fn encoder(config: &SiglipConfig) -> EncoderConfig {
+    EncoderConfig {
+        layers: config.num_hidden_layers,
+        width: config.hidden_size,
+        inner: config.intermediate_size,
+        heads: config.num_attention_heads,
+        eps: config.layer_norm_eps,
+        activation: Activation::GeluTanh,
+        names: EncoderNames {
+            norms: siglip::NORMS,
+            qkv: &siglip::QKV,
+            out: siglip::OUT,
+            mlp: siglip::MLP,
+            layer_scales: None,
+        },
     }
 }
 
 /// How a model holds the tower, and makes tokens of its patches.
-pub(crate) struct Mount {
-    pub tower: &'static str,
-    pub projection: &'static str,
+pub(crate) struct Mount<'a> {
+    pub tower: &'a str,
+    pub projection: &'a str,
     /// A square of patches this wide becomes one token.
     pub window: usize,
     pub token_width: usize,
@@ -83,13 +55,13 @@ pub(crate) struct Siglip {
     pub side: usize,
     /// Tokens per image, and values per token.
     pub shape: [usize; 2],
-    compute: Compute,
+    backend: Backend,
 }
 
 impl Siglip {
     pub fn new(root: &Weights, config: &SiglipConfig, mount: Mount, side: usize) -> Result<Self> {
         let (width, patch, window) = (config.hidden_size, config.patch_size, mount.window);
-        let (weights, compute) = (root.at(mount.tower), &root.compute);
+        let (weights, backend) = (root.at(mount.tower), &root.backend);
         let (grid, trained_grid) = (side / patch, config.image_size / patch);
         let cells = windows(grid, window);
         // A smaller image uses the embeddings of the cells that its own cells start in.
@@ -98,19 +70,18 @@ impl Siglip {
             false => (i as f32 * (1. / grid as f32) * trained_grid as f32) as u32,
         };
         let used = cells.iter().map(|&(row, column)| nearest(row) * trained_grid as u32 + nearest(column));
-        let positions = weights.get("embeddings.position_embedding.weight", &[trained_grid.pow(2), width])?;
-        let ends = root.in_role(Role::TowerEnds);
+        let positions = weights.get(siglip::POSITION_EMBEDDING, &[trained_grid.pow(2), width])?;
         Ok(Self {
             patch_embedding: Linear::patch_embedding(
-                &ends.at(mount.tower).at("embeddings.patch_embedding"),
+                &weights.in_role(Role::SiglipPatchEmbedding).at(siglip::PATCH_EMBEDDING),
                 &[width, 3, patch, patch],
             )?,
-            position_embedding: compute
+            position_embedding: backend
                 .place(&positions.index_select(&Tensor::from_iter(used, &Device::Cpu)?, 0)?)?,
-            layers: config.encoder().load(&weights.at("encoder.layers"))?,
-            post_layernorm: Norm::layer(&weights.at("post_layernorm"), width, config.layer_norm_eps)?,
+            layers: encoder(config).load(&weights.at(siglip::LAYERS))?,
+            post_layernorm: Norm::layer(&weights.at(siglip::POST_LAYERNORM), width, config.layer_norm_eps)?,
             projection: Linear::load(
-                &ends,
+                &root.in_role(Role::SiglipProjection),
                 width * window * window,
                 &[(mount.projection, mount.token_width)],
             )?,
@@ -118,13 +89,13 @@ impl Siglip {
             patch,
             side,
             shape: [(grid / window).pow(2), mount.token_width],
-            compute: compute.clone(),
+            backend: backend.clone(),
         })
     }
 
     /// [images * tokens, width].
     fn forward(&self, images: &[Vec<&Pixels>]) -> Result<Tensor> {
-        let patches = patches(images, &self.cells, self.patch, &self.compute)?;
+        let patches = patches(images, &self.cells, self.patch, &self.backend)?;
         let mut x =
             self.patch_embedding.add_to(&self.position_embedding.repeat((images.len(), 1))?, &patches)?;
         let mask = Mask::images(images.len(), self.cells.len());
@@ -142,11 +113,11 @@ impl Siglip {
         images: &[Vec<&Pixels>],
         read: impl Fn(Tensor, usize) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        self.compute.in_passes(images, self.cells.len(), |images| read(self.forward(images)?, images.len()))
+        self.backend.in_batches(images, self.cells.len(), |images| read(self.forward(images)?, images.len()))
     }
 
     pub fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
         let images: Vec<_> = images.iter().map(|image| vec![image]).collect();
-        self.encode(&images, |tokens, _| values(&tokens))
+        self.encode(&images, |tokens, _| to_host(&tokens))
     }
 }

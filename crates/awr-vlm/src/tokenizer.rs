@@ -2,18 +2,18 @@
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
-use tokenizers::{Tokenizer, TruncationDirection, TruncationParams};
+use tokenizers::{TruncationDirection, TruncationParams};
 
-use crate::Source;
+use crate::source::Source;
 
-/// A model's tokenizer. Text always stays text: only [`Text::special`] gives a control token.
-pub struct Text(Tokenizer);
+/// A model's tokenizer. Text always stays text: only [`Tokenizer::special`] gives a control token.
+pub(crate) struct Tokenizer(tokenizers::Tokenizer);
 
-impl Text {
+impl Tokenizer {
     pub fn load(source: Source) -> Result<Self> {
         let path = source.file("tokenizer.json")?;
         let failed = |error| anyhow!("{} is not a tokenizer: {error}", path.display());
-        let mut tokenizer = Tokenizer::from_file(&path).map_err(failed)?;
+        let mut tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(failed)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
         tokenizer.set_encode_special_tokens(true);
         Ok(Self(tokenizer))
@@ -21,21 +21,21 @@ impl Text {
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoding =
-            self.0.encode_fast(text, false).map_err(|e| anyhow!("cannot tokenize {text:?}: {e}"))?;
+            self.0.encode_fast(tokenizer, false).map_err(|e| anyhow!("cannot tokenize {text:?}: {e}"))?;
         Ok(encoding.get_ids().to_vec())
     }
 
-    pub(crate) fn decode(&self, ids: &[u32]) -> Result<String> {
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.0.decode(ids, false).map_err(|error| anyhow!("cannot turn the model's reply into text: {error}"))
     }
 
-    pub(crate) fn special(&self, token: &str) -> Result<u32> {
+    pub fn special(&self, token: &str) -> Result<u32> {
         self.0.token_to_id(token).with_context(|| format!("the model's tokenizer.json has no token {token}"))
     }
 }
 
 /// Tokenizes a task as LeRobot does for its policies.
-pub struct TaskTokenizer(Tokenizer);
+pub struct TaskTokenizer(tokenizers::Tokenizer);
 
 impl TaskTokenizer {
     /// A task of over `most` tokens is cut, at the end that the tokenizer's own config names.
@@ -44,7 +44,7 @@ impl TaskTokenizer {
         struct Config {
             truncation_side: Option<String>,
         }
-        let Text(mut tokenizer) = Text::load(source)?;
+        let Tokenizer(mut tokenizer) = Tokenizer::load(source)?;
         let direction = match source.optional::<Config>("tokenizer_config.json")?.truncation_side.as_deref() {
             Some("left") => TruncationDirection::Left,
             _ => TruncationDirection::Right,

@@ -5,15 +5,17 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Dialect, Likeliest, Part, Turn, address::Provider, http::Client};
+use super::{
+    address::Provider,
+    api::{Api, Prompt, TopLogProbs, probe_prompt},
+    http::Client,
+};
+use crate::scorer::{ANSWERS, LogP, PromptSegment, Turn};
 
-pub(crate) const PROBE: &str =
-    "Ice is cold. Decide whether the above statement is True or not. The answer is:";
-
-pub(crate) struct OpenAi {
-    provider: Provider,
+pub(super) struct OpenAi {
+    client: Client,
     model: String,
-    /// Of the words that are wanted whatever their rank, if the server honours such a list.
+    /// Of the two answers, which are wanted whatever their rank, if the server honours such a list.
     token_ids: Option<Vec<u32>>,
 }
 
@@ -52,7 +54,7 @@ struct Token {
 }
 
 impl OpenAi {
-    pub fn new(client: &Client, provider: Provider, mut model: String) -> Result<Self> {
+    pub fn new(client: Client) -> Result<Self> {
         #[derive(Deserialize)]
         struct Models {
             data: Vec<Model>,
@@ -61,6 +63,7 @@ impl OpenAi {
         struct Model {
             id: String,
         }
+        let mut model = client.address.model.clone();
         if model.is_empty() {
             let ids: Vec<_> = client.call::<Models>("models", None)?.data.into_iter().map(|m| m.id).collect();
             let [only] = &ids[..] else {
@@ -69,18 +72,18 @@ impl OpenAi {
             };
             model.clone_from(only);
         }
-        Ok(Self { provider, model, token_ids: None })
+        Ok(Self { client, model, token_ids: None })
     }
 
-    fn request(&self, parts: &[Part], turn: Turn) -> Value {
-        let part = |part: &Part| match part {
-            Part::Text(text) => json!({"type": "text", "text": text}),
-            Part::Jpeg(bytes) => {
+    fn request(&self, prompt: &Prompt, turn: Turn) -> Value {
+        let part = |part: &PromptSegment<&[u8]>| match part {
+            PromptSegment::Text(text) => json!({"type": "text", "text": text}),
+            PromptSegment::Image(bytes) => {
                 let url = format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(bytes));
                 json!({"type": "image_url", "image_url": {"url": url}})
             }
         };
-        let content: Vec<_> = parts.iter().map(part).collect();
+        let content: Vec<_> = prompt.iter().map(part).collect();
         let mut request = json!({"model": self.model, "messages": [{"role": "user", "content": content}]});
         if turn == Turn::Open {
             request["add_generation_prompt"] = false.into();
@@ -89,64 +92,67 @@ impl OpenAi {
         request
     }
 
-    fn complete(&self, client: &Client, mut request: Value, max_tokens: usize) -> Result<Choice> {
-        let limit = if self.provider == Provider::OpenAi { "max_completion_tokens" } else { "max_tokens" };
+    fn complete(&self, mut request: Value, max_tokens: usize) -> Result<Choice> {
+        let limit = if self.client.address.provider == Provider::OpenAi {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        };
         request[limit] = max_tokens.into();
         request["temperature"] = 0.into();
-        let Completion { choices: [choice] } = client.call("chat/completions", Some(&request))?;
+        let Completion { choices: [choice] } = self.client.call("chat/completions", Some(&request))?;
         Ok(choice)
     }
 
     /// By vLLM's `/tokenize`, which lies beside `/v1`. Empty if the server has no such thing.
-    fn tokenize(client: &Client, request: &Value) -> Result<Vec<u32>> {
-        let reply = client.persist::<Value>("../tokenize", Some(request))?.unwrap_or_default();
+    fn tokenize(&self, request: &Value) -> Result<Vec<u32>> {
+        let reply = self.client.persist::<Value>("../tokenize", Some(request))?.unwrap_or_default();
         Ok(Vec::deserialize(&reply["tokens"]).unwrap_or_default())
     }
 }
 
-impl Dialect for OpenAi {
+impl Api for OpenAi {
     /// Servers ignore fields that they do not know, so neither addition is used until it is seen to work.
-    fn probe(&mut self, client: &Client, words: &[&str]) -> Result<Turn> {
-        if self.provider == Provider::OpenAi {
+    fn probe(&mut self) -> Result<Turn> {
+        if self.client.address.provider == Provider::OpenAi {
             return Ok(Turn::Closed);
         }
         let plain = |text: &str| {
-            Self::tokenize(client, &json!({"model": self.model, "prompt": text, "add_special_tokens": false}))
+            self.tokenize(&json!({"model": self.model, "prompt": text, "add_special_tokens": false}))
         };
-        let (parts, ending) = ([Part::Text(PROBE.into())], plain(" The answer is:")?);
-        if ending.is_empty() || !Self::tokenize(client, &self.request(&parts, Turn::Open))?.ends_with(&ending)
-        {
+        let (prompt, ending) = (probe_prompt(), plain(" The answer is:")?);
+        if ending.is_empty() || !self.tokenize(&self.request(&prompt, Turn::Open))?.ends_with(&ending) {
             return Ok(Turn::Closed);
         }
-        let ids = words.iter().map(|word| plain(word)).collect::<Result<Vec<_>>>()?;
+        let ids = ANSWERS.iter().map(|word| plain(word)).collect::<Result<Vec<_>>>()?;
         if ids.iter().all(|ids| ids.len() == 1) {
             self.token_ids = Some(ids.concat());
             // Asked for one token alone, only a server that honours the list can name every word.
-            let has_all = |tokens: Likeliest| {
-                words.iter().all(|word| matches!(tokens.log_p(&[word]), crate::LogP::Exactly(_)))
+            let has_all = |tokens: TopLogProbs| {
+                ANSWERS.iter().all(|word| matches!(tokens.log_p(word, Turn::Open), LogP::Exactly(_)))
             };
-            if !self.next_token(client, &parts, Turn::Open, 1).is_ok_and(has_all) {
+            if !self.next_token(&prompt, Turn::Open, 1).is_ok_and(has_all) {
                 self.token_ids = None;
             }
         }
         Ok(Turn::Open)
     }
 
-    fn next_token(&self, client: &Client, parts: &[Part], turn: Turn, count: usize) -> Result<Likeliest> {
-        let mut request = self.request(parts, turn);
+    fn next_token(&self, prompt: &Prompt, turn: Turn, count: usize) -> Result<TopLogProbs> {
+        let mut request = self.request(prompt, turn);
         request["logprobs"] = true.into();
         request["top_logprobs"] = count.into();
         if let Some(ids) = self.token_ids.as_ref().filter(|_| turn == Turn::Open) {
             request["logprob_token_ids"] = json!(ids);
         }
-        let steps = self.complete(client, request, 1)?.logprobs.and_then(|steps| steps.content);
+        let steps = self.complete(request, 1)?.logprobs.and_then(|steps| steps.content);
         let first = steps.into_iter().flatten().next().context("the reply has no log-probabilities")?;
-        let known = |Token { token, logprob }| Some((client.redact(&token), logprob?));
-        Likeliest::new(first.top_logprobs.into_iter().filter_map(known).collect())
+        let known = |Token { token, logprob }| Some((self.client.redact(&token), logprob?));
+        TopLogProbs::new(first.top_logprobs.into_iter().filter_map(known).collect())
     }
 
-    fn reply(&self, client: &Client, parts: &[Part], max_tokens: usize) -> Result<String> {
-        let choice = self.complete(client, self.request(parts, Turn::Closed), max_tokens)?;
-        Ok(client.redact(&choice.message.content.unwrap_or_default()))
+    fn reply(&self, prompt: &Prompt, max_tokens: usize) -> Result<String> {
+        let choice = self.complete(self.request(prompt, Turn::Closed), max_tokens)?;
+        Ok(self.client.redact(&choice.message.content.unwrap_or_default()))
     }
 }

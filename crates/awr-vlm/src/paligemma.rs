@@ -3,28 +3,30 @@
 use std::path::Path;
 
 use anyhow::Result;
+use awr_core::{Compute, Role, siglip::SiglipConfig};
 use awr_data::Image;
 
-use super::siglip::{Mount, Siglip, SiglipConfig};
-use crate::{Compute, ImageEncoder, Pixels, checkpoint::Weights};
+use crate::{
+    backend::Backend,
+    encoder::ImageEncoder,
+    pixels::Pixels,
+    siglip::{Mount, Siglip},
+    weights::Weights,
+};
 
 pub struct PaliGemmaTower(Siglip);
 
 impl PaliGemmaTower {
-    /// `file` holds the weights under `prefix`.
+    /// `file` holds the tower's tensors under one prefix, and the projector's `weight` and `bias` under another.
     pub fn load(
-        (file, prefix): (&Path, &str),
+        file: &Path,
+        [tower, projection]: [&str; 2],
         config: &SiglipConfig,
         token_width: usize,
-        compute: &Compute,
+        compute: Compute,
     ) -> Result<Self> {
-        let weights = Weights::open(&[file.into()], compute)?.at(prefix.trim_end_matches('.'));
-        let mount = Mount {
-            tower: "model.vision_tower.vision_model",
-            projection: "model.multi_modal_projector.linear",
-            window: 1,
-            token_width,
-        };
+        let weights = Weights::open(&[file], Backend::new(compute, Role::Pi0Tower)?)?;
+        let mount = Mount { tower, projection, window: 1, token_width };
         Siglip::new(&weights, config, mount, config.image_size).map(Self)
     }
 }

@@ -1,0 +1,108 @@
+//! Where a model runs, and in what numbers.
+
+use anyhow::{Context, Result, ensure};
+use awr_core::{Compute, Precision, Role};
+use candle_core::{DType, Device, Shape, Tensor};
+
+/// Fails, with the remedy, if no model can run on this device.
+pub fn check_device(device: awr_core::Device) -> Result<()> {
+    open(device).map(drop)
+}
+
+/// In bytes. `None` unless the device is a GPU.
+pub fn free_gpu_memory(device: awr_core::Device) -> Result<Option<u64>> {
+    match open(device)? {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(gpu) => Ok(Some(gpu.cuda_stream().context().mem_get_info()?.0 as u64)),
+        _ => Ok(None),
+    }
+}
+
+fn open(device: awr_core::Device) -> Result<Device> {
+    let Some(index) = device.gpus().next() else { return Ok(Device::Cpu) };
+    ensure!(
+        cfg!(feature = "cuda"),
+        "this awr was built without CUDA; in its source folder, run `scripts/cuda build` to get one with it, or \
+         use --device cpu"
+    );
+    #[cfg(feature = "cuda")]
+    check_libraries()?;
+    Device::new_cuda(index).with_context(|| format!("cannot use cuda:{index}"))
+}
+
+#[derive(Clone)]
+pub(crate) struct Backend {
+    pub device: Device,
+    compute: Compute,
+    /// Of the layers that are being loaded.
+    pub precision: Precision,
+}
+
+impl Backend {
+    pub fn new(compute: Compute, role: Role) -> Result<Self> {
+        Ok(Self { device: open(compute.device)?, compute, precision: compute.precision_of(role) })
+    }
+
+    /// Whether layers run as our CPU kernels, rather than as candle's own operations.
+    pub fn is_fused(&self) -> bool {
+        self.compute.device == awr_core::Device::Cpu
+    }
+
+    /// Of the values between layers.
+    pub fn dtype(&self) -> DType {
+        if self.device.is_cpu() || self.precision == Precision::F32 { DType::F32 } else { DType::BF16 }
+    }
+
+    pub fn in_role(&self, role: Role) -> Self {
+        Self { precision: self.compute.precision_of(role), ..self.clone() }
+    }
+
+    pub fn exact(&self) -> Self {
+        Self { precision: Precision::F32, ..self.clone() }
+    }
+
+    pub fn place(&self, tensor: &Tensor) -> Result<Tensor> {
+        Ok(tensor.to_dtype(self.dtype())?.to_device(&self.device)?)
+    }
+
+    pub fn tensor(&self, values: Vec<f32>, shape: impl Into<Shape>) -> Result<Tensor> {
+        self.place(&Tensor::from_vec(values, shape, &Device::Cpu)?)
+    }
+
+    pub fn indices(&self, indices: impl IntoIterator<Item = usize>) -> Result<Tensor> {
+        Ok(Tensor::from_iter(indices.into_iter().map(|index| index as u32), &self.device)?)
+    }
+
+    /// Encodes images of `patches` patches a few at a time: enough to fill a GPU, or to fit a CPU's cache.
+    pub fn in_batches<I, O>(
+        &self,
+        images: &[I],
+        patches: usize,
+        forward: impl Fn(&[I]) -> Result<Vec<O>>,
+    ) -> Result<Vec<O>> {
+        let at_once = if self.device.is_cpu() { 1024 } else { 16_384 } / patches;
+        let mut outputs = vec![];
+        for images in images.chunks(at_once.max(1)) {
+            outputs.append(&mut forward(images)?);
+        }
+        Ok(outputs)
+    }
+}
+
+/// cudarc panics on first using a library that is not there.
+#[cfg(feature = "cuda")]
+#[allow(unsafe_code)]
+fn check_libraries() -> Result<()> {
+    use candle_core::cuda::cudarc::{cublas, curand, driver, nvrtc};
+    let libraries: [(&str, unsafe fn() -> bool); 4] = [
+        ("NVIDIA's driver", driver::sys::is_culib_present),
+        ("cuBLAS 13", cublas::sys::is_culib_present),
+        ("cuRAND", curand::sys::is_culib_present),
+        ("NVRTC 13", nvrtc::sys::is_culib_present),
+    ];
+    for (name, is_present) in libraries {
+        // SAFETY: it only opens NVIDIA's own library.
+        ensure!(unsafe { is_present() }, "{name} is not installed; install it, or use --device cpu");
+    }
+    Ok(())
+}
