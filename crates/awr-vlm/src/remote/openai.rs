@@ -106,7 +106,7 @@ impl OpenAi {
 
     /// By vLLM's `/tokenize`, which lies beside `/v1`. Empty if the server has no such thing.
     fn tokenize(&self, request: &Value) -> Result<Vec<u32>> {
-        let reply = self.client.persist::<Value>("../tokenize", Some(request))?.unwrap_or_default();
+        let reply = self.client.retry::<Value>("../tokenize", Some(request))?.unwrap_or_default();
         Ok(Vec::deserialize(&reply["tokens"]).unwrap_or_default())
     }
 }
