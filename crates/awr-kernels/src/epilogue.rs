@@ -152,11 +152,11 @@ impl Strip<'_> {
         }
         let (gated, lines) =
             (&mut gated.write([0.; ROWS * HALF])[..values.len() / 2], values.as_chunks::<LANES>().0);
-        for (gate, pair) in gated.as_chunks_mut().0.iter_mut().zip(lines.chunks_exact(2)) {
+        for (gate, pair) in gated.as_chunks_mut().0.iter_mut().zip(lines.as_chunks::<2>().0) {
             *gate = pair[0];
         }
         activation.apply(gated);
-        for (gate, pair) in gated.as_chunks_mut::<LANES>().0.iter_mut().zip(lines.chunks_exact(2)) {
+        for (gate, pair) in gated.as_chunks_mut::<LANES>().0.iter_mut().zip(lines.as_chunks::<2>().0) {
             *gate = from_fn(|i| gate[i] * pair[1][i]);
         }
         gated
