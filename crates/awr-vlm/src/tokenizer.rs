@@ -21,7 +21,7 @@ impl Tokenizer {
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoding =
-            self.0.encode_fast(tokenizer, false).map_err(|e| anyhow!("cannot tokenize {text:?}: {e}"))?;
+            self.0.encode_fast(text, false).map_err(|e| anyhow!("cannot tokenize {text:?}: {e}"))?;
         Ok(encoding.get_ids().to_vec())
     }
 
