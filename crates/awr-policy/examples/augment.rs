@@ -7,14 +7,13 @@ use std::{env, fs};
 
 use anyhow::{Result, bail};
 use awr_policy::Transform;
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
+use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 fn main() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();
     let [path, width, draws] = &args[..] else { bail!("usage: augment RGB WIDTH DRAWS") };
     let (rgb, width, mut out) = (fs::read(path)?, width.parse()?, Vec::new());
-    for seed in 0..draws.parse()? {
+    for seed in 0..sampler.parse()? {
         let transforms = Transform::draw(&mut ChaCha8Rng::seed_from_u64(seed), width, rgb.len() / 3 / width);
         println!("{}", serde_json::to_string(&transforms)?);
         for transform in transforms {
