@@ -96,6 +96,14 @@ impl PolicySettings {
         self.architecture.uses_environment_state()
     }
 
+    /// Whether every setting that shapes the weights, or names the model around which they are built, has its
+    /// default. If not, the default base checkpoint will not fit.
+    pub fn has_default_architecture(&self) -> bool {
+        let defaults = Self::new(self.name(), &Value::Null).expect("the defaults are valid");
+        self.vlm() == defaults.vlm()
+            && self.info().shaping.iter().all(|&name| self.fields[name] == defaults.fields[name])
+    }
+
     /// The model whose folder [`Start::vlm`](crate::Start::vlm) is.
     pub fn vlm(&self) -> Option<&str> {
         self.architecture.vlm().map(|(model, _)| model)

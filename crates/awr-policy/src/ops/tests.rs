@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use awr_kernels::{Heads, Precision};
-use burn::tensor::Device;
+use burn::tensor::{Device, Tensor};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 

@@ -64,6 +64,9 @@ impl Trainer {
         let most = if self.backends[0].is_gpu() { usize::MAX } else { TRIAL_BYTES / self.bytes_per_sample() };
         let samples = most.clamp(1, settings.micro_batch_size) * self.backends.len();
         // Augmented images go through the vision model at every step, which is then part of its time.
+        if self.examples.is_augmented() {
+            self.examples.normalizer()?;
+        }
         let (batch, began) = (self.sampler.clone().at(0, samples), Instant::now());
         let batch =
             self.load(batch, if self.examples.is_augmented() { Images::Real } else { Images::Blank })?;

@@ -9,16 +9,17 @@ use awr_core::{
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 use serde_json::json;
 
-use super::{checkpoint::checksum, evaluate::HeldOut, fixtures::*, trainer::Trainer};
+use super::{checkpoint::checksum, evaluate::HeldOut, fixtures::*, sampler::BatchSampler, trainer::Trainer};
 use crate::{
     architecture::EncoderSpec,
     augment::Transform,
     config::PolicyConfig,
-    data::TrainingSet,
+    data::{Frame, TrainingSet},
     folder,
-    ops::to_vec,
-    parameters::WEIGHTS,
+    ops::{Backend, to_vec},
+    parameters::{Builder, Init, WEIGHTS},
     policy::{Observation, Policy},
+    settings::PolicySettings,
 };
 
 fn bits(trainer: &Trainer, weighting: usize) -> Vec<u32> {
@@ -264,6 +265,8 @@ fn training_from_a_checkpoint_takes_its_weights_and_our_statistics() {
     assert_close(&after.values, &before.values.iter().map(|action| action + 100.).collect::<Vec<_>>(), 1e-5);
 
     let shaped = run.policy.clone();
+    let faster = PolicySettings::new(" SmolVLA", &json!({"optimizer_lr": 1, "chunk_size": 60})).unwrap();
+    assert!(faster.has_default_architecture() && !shaped.has_default_architecture());
     run.set(json!({"num_vlm_layers": 16})).unwrap();
     assert_eq!(run.policy.with_architecture_of(&init).unwrap(), shaped);
     run.set(json!({"max_period": 9})).unwrap();
@@ -325,16 +328,22 @@ fn pi0_is_read_in_either_spelling_and_written_in_the_new_one() {
 /// A stored run goes on only if these never change. They are what version 0.1.0 gave, with rand 0.9.
 #[test]
 fn a_seed_gives_the_same_start_batches_and_augmentation_in_every_release() {
-    let mut run = Run::smolvla();
-    run.train.seed = 7;
-    let mut trainer = run.after(0);
-    assert_eq!(trainer.start_checksum, START);
-    // The fifth batch straddles two epochs.
-    let batch = trainer.sampler.at(4, 5);
-    assert_eq!(batch.rows, ROWS);
-    assert_eq!([checksum([batch.times]), checksum([batch.noise])], SUMS);
-    let transforms = Transform::draw(&mut ChaCha8Rng::seed_from_u64(batch.seeds[4]), 64, 48);
-    assert_eq!(json!(transforms).to_string(), TRANSFORMS);
+    let mut builder = Builder::for_training(&Backend::cpu(Precision::F32), None, 7);
+    for init in [Init::Normal(0.02), Init::FanIn(70)] {
+        builder.parameter("", &[300, 70], init).unwrap();
+    }
+    assert_eq!(checksum(builder.finish().unwrap().1.iter().map(to_vec)), 1128232123);
+    // This batch straddles two epochs.
+    let batch = BatchSampler::new(Frame::all(&[0..600, 1000..1403]), 1600, 7).at(200, 5);
+    assert_eq!(batch.rows, [256, 1008, 281, 324, 1040]);
+    assert_eq!([checksum([batch.times]), checksum([batch.noise])], [3128641030, 1498744747]);
+    let draw = |seed, width, height| Transform::draw(&mut ChaCha8Rng::seed_from_u64(seed), width, height);
+    let [own, many] = [
+        serde_json::to_string(&draw(batch.seeds[4], 64, 48)).unwrap(),
+        serde_json::to_string(&Vec::from_iter((0..100).map(|seed| draw(seed, 640, 480)))).unwrap(),
+    ];
+    assert_eq!(own, r#"[{"brightness":1.1666},{"contrast":0.8453742},{"hue":-0.025380183}]"#);
+    assert_eq!(crc32fast::hash(many.as_bytes()), 1084039625);
 }
 
 #[test]

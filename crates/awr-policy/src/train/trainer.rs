@@ -42,7 +42,7 @@ pub struct LoadedBatch {
     shares: Vec<Vec<(Range<usize>, Inputs)>>,
 }
 
-/// A value for each GPU and weighting. The CPU counts as one GPU. Cards hold copies that stay equal.
+/// A value for each GPU and weighting. The CPU counts as one GPU. GPUs hold copies that stay equal.
 pub type ByGpu<T> = Vec<Vec<T>>;
 
 pub struct Trainer {
