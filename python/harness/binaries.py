@@ -1,0 +1,70 @@
+"""Builds and runs our binaries."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+
+
+@cache
+def binary(name: str = "awr") -> Path:
+    """Builds `awr`, or the cargo example of that name. If AWR names a built `awr`, nothing is built."""
+    if built := os.environ.get("AWR"):
+        return Path(built) if name == "awr" else Path(built).with_name("examples") / name
+    kind, folder = ("--bin", "release") if name == "awr" else ("--example", "release/examples")
+    subprocess.run(["cargo", "build", "--quiet", "--release", kind, name], cwd=ROOT, check=True)
+    return TARGET / folder / name
+
+
+@dataclass
+class Finished:
+    stdout: str
+    seconds: float
+    peak_mb: float
+
+
+# A child of a large process reports that process's peak as its own, so a small one stands between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+code = subprocess.call(sys.argv[2:])
+peak_kb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - start, peak_kb * 1024 / 1e6, file=file)
+sys.exit(code)
+"""
+
+
+def finish(command: list[object]) -> Finished:
+    with tempfile.NamedTemporaryFile("r") as figures:
+        measured = [sys.executable, "-S", "-c", MEASURE, figures.name, *map(str, command)]
+        stdout = subprocess.run(measured, stdout=subprocess.PIPE, text=True, check=True).stdout
+        return Finished(stdout, *map(float, figures.read().split()))
+
+
+def execute(name: str, *args: object) -> Finished:
+    """Runs one of our binaries to its end."""
+    return finish([binary(name), *args])
+
+
+@contextmanager
+def serving(policy: Path, *flags: str) -> Iterator[str]:
+    """The address of an `awr serve` that lasts as long as the block."""
+    with subprocess.Popen(
+        [binary(), "serve", policy, "--port", "0", *flags], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            assert server.stdout
+            if not (address := server.stdout.readline().strip()):
+                sys.exit(f"awr could not serve {policy}")
+            yield address
+        finally:
+            server.terminate()

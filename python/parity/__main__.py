@@ -1,0 +1,5 @@
+import sys
+
+from harness.cases import main
+
+sys.exit(main("parity"))

@@ -1,0 +1,1 @@
+"""transformers' and LeRobot's models, set up to be compared with ours."""

@@ -1,0 +1,1 @@
+"""LeRobot's policies: the peers of `awr train` and `awr serve`."""

@@ -1,0 +1,1 @@
+"""Drives a real arm from `awr serve`. It uses none of the packages beside it."""

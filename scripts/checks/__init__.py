@@ -1,1 +1,0 @@
-"""Checks of awr against its peers."""
