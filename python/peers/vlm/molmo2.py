@@ -1,6 +1,5 @@
-"""Molmo2 with random weights. It needs a newer transformers than LeRobot allows, so it runs as a program."""
+"""A tiny Molmo2 in transformers, with its processor."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from harness.demo import TASK
 from peers.vlm import stand_in
 from peers.vlm.clips import Clip
 from peers.vlm.prompt import statement
-from peers.vlm.reference import Reference, compare
+from peers.vlm.reference import Reference
 
 SIDE, PATCH, VOCABULARY = 84, 14, 416
 ADDED = [f"<im_{name}>" for name in ("start", "end", "patch", "col")] + ["<low_res_im_start>", "<|image|>"]
@@ -71,7 +70,3 @@ def reference() -> Reference:
     return Reference(
         model, processor, SIDE, inputs, lambda b: counted(b)[:, None].expand(-1, 3), last_pixels, faults
     )
-
-
-if __name__ == "__main__":
-    print(json.dumps(list(compare("molmo2", reference()))))

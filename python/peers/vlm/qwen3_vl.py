@@ -12,21 +12,30 @@ from harness.demo import TASK
 from peers.vlm import stand_in
 from peers.vlm.clips import Clip
 from peers.vlm.prompt import statement
-from peers.vlm.random_qwen import END, SPECIAL, START, VIDEO, configure
+from peers.vlm.random_qwen import SPECIAL, VIDEO, configure
 from peers.vlm.reference import Reference
 
 
 def processor() -> Any:
     # No lower bound on pixels, which would make a frame's size depend on its prefix's length.
-    video = tf.Qwen3VLVideoProcessor(size=dict(shortest_edge=1, longest_edge=2**31))
+    video = tf.Qwen3VLVideoProcessor(
+        size=dict(shortest_edge=1, longest_edge=2**31), cap_pixels_per_frame=False
+    )
     return tf.Qwen3VLProcessor(tf.Qwen2VLImageProcessor(), stand_in.tokenizer(SPECIAL), video)
 
 
 def inputs(processor: Any, clip: Clip) -> Any:
-    """The chat template's opening of the user's turn, the video, and the statement."""
+    """The chat template's opening of the user's turn, the video, and the statement.
+
+    The template wraps the video's token in markers, and the processor would add its own within them. As
+    LeRobot's TOPReward does, this leaves the template's out.
+    """
+    if len(clip.images) == 1:
+        # The processor repeats the last of an odd number of frames, but refuses a single one.
+        clip = Clip(clip.images * 2, clip.indices * 2, clip.fps)
     metadata = dict(total_num_frames=len(clip.images), fps=clip.fps, frames_indices=list(clip.indices))
     return processor(
-        text=[f"<|im_start|>user\n{START}{VIDEO}{END}{statement(TASK)}"],
+        text=[f"<|im_start|>user\n{VIDEO}{statement(TASK)}"],
         videos=[np.stack(clip.images)],
         video_metadata=[metadata],
         do_sample_frames=False,

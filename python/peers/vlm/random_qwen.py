@@ -103,7 +103,7 @@ class Cached:
             whole, odd = count // 2, [[count - 1] * 2] * (count % 2)
             tokens = len(self.tokenizer.encode("".join(map(text, pairs[:whole]))))
             if cache is not None:
-                cache.crop(tokens)
+                cache.crop(tokens - cache.get_seq_length())
             tail, start = "".join(map(text, odd)) + statement(TASK), tokens - whole * (GRID**2 - GRID)
             logits = self.forward(tail, patches(odd), start, cache if whole else None)[0].logits
             scores.append(logits[0, -1].float().log_softmax(-1)[answers])

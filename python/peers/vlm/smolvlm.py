@@ -69,7 +69,7 @@ class SmolVlm:
         cache = self.model.model(video, image_hidden_states=seen, use_cache=True).past_key_values
         ending, scores = torch.tensor([self.ids(ENDING)]), []
         for length in np.cumsum([len(block) for block in blocks])[::-1]:
-            cache.crop(int(length))
+            cache.crop(int(length) - cache.get_seq_length())
             logits = self.model(ending, past_key_values=cache, use_cache=True, logits_to_keep=1).logits
             scores.append(logits[0, -1].float().log_softmax(-1)[self.answers].tolist())
         return scores[::-1]
