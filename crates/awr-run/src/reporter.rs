@@ -32,7 +32,7 @@ impl Reporter for Silent {}
 
 impl Progress for Silent {}
 
-impl dyn Reporter {
+impl dyn Reporter + '_ {
     pub fn notes(&self, texts: &[String]) {
         texts.iter().for_each(|text| self.note(text));
     }

@@ -55,6 +55,6 @@ pub fn score(path: &Path, task: &str, json: bool, config: &Config) -> Result<()>
         let frames: Vec<_> = prefixes.iter().map(|&k| scores.frame_index[k]).collect();
         terminal::result(format_args!("At frames {frames:?}, log p(True) is only an upper bound."))?;
     }
-    run.reporter.note("A curve can rise with a video's length alone. `awr annotate` checks for that.");
+    terminal::note("A curve can rise with a video's length alone. `awr annotate` checks for that.");
     Ok(())
 }

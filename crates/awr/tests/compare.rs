@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fs, path::Path, process::Command};
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
 
 const HEADER: &str = "policy,task,subtasks done,subtasks in all,start\n";
@@ -176,8 +176,7 @@ fn a_doubtful_sheet_is_refused_with_its_line_and_cause() {
 #[test]
 fn a_damaged_sheet_never_panics() {
     let sheet = format!("{HEADER}{}{}", rows("a", "é", &[1, 4]), rows("b", "é", &[0, 2]));
-    let (signs, mut rng) =
-        (Vec::from_iter(",;\"\n\r'é09-. ".chars()), rand_chacha::ChaCha8Rng::seed_from_u64(0));
+    let (signs, mut rng) = (Vec::from_iter(",;\"\n\r'é09-. ".chars()), ChaCha8Rng::seed_from_u64(0));
     for _ in 0..100 {
         let damage = |c| if rng.random_bool(0.03) { signs[rng.random_range(0..signs.len())] } else { c };
         let outcome = compare(sheet.chars().map(damage).collect::<String>(), &[]);

@@ -79,7 +79,7 @@ fn a_truncated_model() {
     let desk = Desk::new();
     copy(common::tiny_model().as_ref(), &desk.path("model"));
     fs::write(desk.path("model/model.safetensors"), &desk.read("model/model.safetensors")[..20_000]).unwrap();
-    desk.refuses(&format!("{RUN} --model model"), &["model.safetensors", "fetch it again"]);
+    desk.refuses(&format!("{RUN} --model model"), &["model.safetensors", "fetch or write it again"]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn method<'a>(results: &'a Value, name: &str) -> &'a Value {
 
 fn vocs(method: &Value) -> [f64; 4] {
     ["real", "frozen", "reversed", "wrong_instruction"]
-        .map(|showing| method["voc"][showing]["value"].as_f64().unwrap())
+        .map(|control| method["voc"][control]["value"].as_f64().unwrap())
 }
 
 /// A model that sees the task. It learns where each picture belongs from the first prefix that ends in it.
@@ -95,7 +95,7 @@ fn every_experiment_runs_on_a_local_model_and_calibration_never_sees_the_labels(
     ];
     assert_eq!(json!(names), json!(all));
 
-    let curve = |name, showing: &str| numbers(&method(&results, name)["episodes"][0]["curves"][showing]);
+    let curve = |name, control: &str| numbers(&method(&results, name)["episodes"][0]["curves"][control]);
     let scores =
         awr_data::table::Table::read(awr.path("run/scores.parquet")).unwrap().f32s("log_p_true").unwrap();
     let real = curve("topreward", "real");

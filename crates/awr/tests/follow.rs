@@ -7,9 +7,9 @@ use std::{
     process::{Child, Stdio},
 };
 
+use awr_core::{Compute, Device, Precision};
 use awr_data::{Image, Video};
-use awr_kernels::Precision;
-use awr_vlm::{Compute, Frame, Scorer, Source};
+use awr_vlm::{Frame, LocalScorer, Scorer, Source};
 use mock::*;
 use serde_json::Value;
 
@@ -51,20 +51,21 @@ const SEEN: [&[usize]; 10] = [
     &[0, 4, 8, 9],
 ];
 
-fn afresh(scorer: &Scorer, images: &[Image], seen: &[usize]) -> f32 {
+fn afresh(scorer: &LocalScorer, images: &[Image], seen: &[usize]) -> f32 {
     let video: Vec<_> = seen.iter().map(|&image| Frame { image, seconds: image as f64 / 2. }).collect();
-    let mut clip = scorer.clip(images.iter().map(|image| scorer.prepare(image)).collect());
-    clip.score(&video, &[video.len()], TASK).unwrap()[0].log_p_true
+    let mut clip = scorer.clip(&mut images.iter().cloned().map(Ok)).unwrap();
+    clip.answers(&video, &[video.len()], TASK).unwrap().log_p_true[0].value()
 }
 
-fn scorer(model: &str, compute: &Compute) -> Scorer {
-    Scorer::load(Source { name: model, progress: &|_| {} }, Some(64), compute).unwrap()
+fn scorer(model: &str, device: Device) -> LocalScorer {
+    let compute = Compute { device, precision: Precision::F32.into() };
+    LocalScorer::load(Source { name: model, progress: &|_| {} }, Some(64), compute).unwrap()
 }
 
 #[test]
 fn each_frame_is_answered_before_the_next_is_sent_as_if_scored_afresh() {
     let (awr, model, images) = (Awr::new(), format!("{MODELS}/qwen3-vl"), images(SEEN.len()));
-    let (mut child, scorer) = (start(&awr, &model, &[]), scorer(&model, &Compute::cpu(Precision::F32)));
+    let (mut child, scorer) = (start(&awr, &model, &[]), scorer(&model, Device::Cpu));
     let (mut input, mut lines) =
         (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
     let mut wanted = vec![];
@@ -85,7 +86,7 @@ fn each_frame_is_answered_before_the_next_is_sent_as_if_scored_afresh() {
 
 #[test]
 fn the_cache_gives_the_same_on_the_operations_that_a_gpu_runs() {
-    let scorer = scorer(&format!("{MODELS}/qwen3-vl"), &Compute::unfused_cpu(Precision::F32));
+    let scorer = scorer(&format!("{MODELS}/qwen3-vl"), Device::Rehearsal(1));
     let (mut follower, images) = (scorer.follow(TASK, 4).unwrap(), images(SEEN.len()));
     for (i, seen) in SEEN.into_iter().enumerate() {
         let found = follower.push(&images[i], i as f64 / 2.).unwrap().log_p_true;

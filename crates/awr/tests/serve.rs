@@ -10,7 +10,7 @@ use std::{
 };
 
 use common::{Desk, TINY_SMOLVLA, copy, in_repository};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
 use tungstenite::{Message, WebSocket, client::IntoClientRequest};
 
@@ -117,7 +117,7 @@ fn bad_messages_are_named_and_survived() {
         let error = ask(&mut socket, message).unwrap_err();
         assert!(error.contains(complaint), "no {complaint:?} in {error:?}");
     }
-    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
     for _ in 0..300 {
         let mut message = observation([1.; 6]);
         let at = rng.random_range(0..message.len());

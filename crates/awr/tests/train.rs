@@ -9,16 +9,16 @@ use std::{
 
 use awr_data::table::Table;
 use common::{Desk, TINY_SMOLVLA};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
 const TRAIN: &str = "train demo --config quick.toml";
 
-fn weights(desk: &Desk, folder: &str, arm: &str) -> Vec<u8> {
-    desk.read(&format!("{folder}/policies/{arm}/model.safetensors"))
+fn weights(desk: &Desk, folder: &str, weighting: &str) -> Vec<u8> {
+    desk.read(&format!("{folder}/policies/{weighting}/model.safetensors"))
 }
 
 #[test]
-fn a_tiny_smolvla_trains_every_default_arm() {
+fn a_tiny_smolvla_trains_every_default_weighting() {
     let desk = Desk::new();
     desk.configure(&format!("held_out_episodes = 1\n{TINY_SMOLVLA}"));
     let output = desk.run("run demo --config quick.toml --policy smolvla --steps 3");
@@ -27,19 +27,19 @@ fn a_tiny_smolvla_trains_every_default_arm() {
     }
     assert_eq!(output.stderr.matches("Too few episodes").count(), 1, "{}", output.stderr);
     assert!(output.stdout.contains("mean action"), "{}", output.stdout);
-    for arm in ["bc", "top-awr", "calibrated"] {
-        assert!(desk.path(&format!("runs/demo/policies/{arm}/policy_preprocessor.json")).exists());
+    for weighting in ["bc", "top-awr", "calibrated"] {
+        assert!(desk.path(&format!("runs/demo/policies/{weighting}/policy_preprocessor.json")).exists());
         let events =
-            desk.path("runs/demo/tensorboard").join(arm).read_dir().unwrap().next().unwrap().unwrap();
+            desk.path("runs/demo/tensorboard").join(weighting).read_dir().unwrap().next().unwrap().unwrap();
         let events = String::from_utf8_lossy(&std::fs::read(events.path()).unwrap()).into_owned();
         for tag in ["loss", "learning_rate", "gradient_norm", "samples_per_second", "held_out/action_error"] {
-            assert!(events.contains(tag), "{arm} has no {tag}");
+            assert!(events.contains(tag), "{weighting} has no {tag}");
         }
     }
 }
 
 #[test]
-fn the_control_is_the_same_alone_and_beside_other_arms() {
+fn the_control_is_the_same_alone_and_beside_other_weightings() {
     let desk = Desk::new();
     desk.run("run demo --config quick.toml --out all --tau 1");
     desk.run(&format!("{TRAIN} --out alone --arms bc"));
@@ -50,7 +50,7 @@ fn the_control_is_the_same_alone_and_beside_other_arms() {
 }
 
 #[test]
-fn weighted_arms_never_fall_back_to_bc() {
+fn weightings_never_fall_back_to_bc() {
     Desk::new().refuses(TRAIN, &["needs annotations", "awr annotate", "--arms bc"]);
 }
 
@@ -139,7 +139,7 @@ fn thirty_kills_at_random_moments_resume_to_the_uninterrupted_result() {
     desk.run(&run("whole"));
     let whole = start.elapsed();
 
-    let (mut rng, mut kills) = (rand_chacha::ChaCha8Rng::seed_from_u64(0), 0);
+    let (mut rng, mut kills) = (ChaCha8Rng::seed_from_u64(0), 0);
     for out in (0..).map(|round| format!("killed-{round}")) {
         // Each run gets a little longer than the last, so that kills fall in every stage.
         let mut patience = Duration::ZERO;

@@ -97,12 +97,7 @@ impl Annotations {
         closed.into_iter().chain(bounded).collect()
     }
 
-    pub fn fill_features(
-        run: &Run,
-        scoring: &Scoring,
-        device: Device,
-        episodes: &[&Episode],
-    ) -> Result<FeatureCache> {
+    pub fn fill_features(run: &Run, scoring: &Scoring, episodes: &[&Episode]) -> Result<FeatureCache> {
         let compute = Compute { device: run.config.device(), precision: scoring.model.precision };
         let frozen = FrozenEncoder::for_calibration(compute, &*run.reporter)?;
         let cache = FeatureCache::open(run, &frozen, Frames::ForCalibration)?;

@@ -1,7 +1,7 @@
 //! Generative Value Learning (arXiv 2411.04549): the model writes a percentage for each of some shuffled frames.
 
 use anyhow::Result;
-use awr_vlm::{Part, bare_task};
+use awr_vlm::{PromptSegment, bare_task};
 use rand::{SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
 
 use super::{
@@ -56,19 +56,19 @@ pub fn reading(traces: &Traces) -> Reading {
     }
 }
 
-fn prompt(task: &str, anchor: usize, images: &[usize]) -> Vec<Part> {
+fn prompt(task: &str, anchor: usize, images: &[usize]) -> Vec<PromptSegment> {
     let (task, count) = (bare_task(task), images.len());
     let mut parts = vec![
-        Part::Text(format!(
+        PromptSegment::Text(format!(
             "You judge how far a robot has got with this task: {task}. Completion runs from 0%, not begun, to \
              100%, done. The numbered frames are shuffled, so judge each by what it shows.\nThe start, at 0%:"
         )),
-        Part::Image(anchor),
+        PromptSegment::Image(anchor),
     ];
     for (number, &image) in (1..).zip(images) {
-        parts.extend([Part::Text(format!("\nFrame {number}:")), Part::Image(image)]);
+        parts.extend([PromptSegment::Text(format!("\nFrame {number}:")), PromptSegment::Image(image)]);
     }
-    parts.push(Part::Text(format!(
+    parts.push(PromptSegment::Text(format!(
         "\nGive the completion of each of the {count} frames, a line each, in the form \"Frame 1: 40%\", and \
          nothing else."
     )));

@@ -119,7 +119,8 @@ fn resume(run: &Run, trainer: &mut Trainer) -> Result<()> {
 
 /// Returns the disk that checkpoints and policies will take.
 fn state_costs(run: &Run, trainer: &Trainer, episodes: &[&Episode]) -> Result<u64> {
-    let sizes = run.config
+    let sizes = run
+        .config
         .weightings()
         .iter()
         .zip(trainer.effective_sample_sizes())
