@@ -36,7 +36,7 @@ impl Dataset {
 
     fn listed_subtasks(&self) -> Result<HashMap<usize, Spans>> {
         let mut tables = files::parquet_files(&self.root.join("meta/episodes"));
-        tables.extend(Some(self.root.join("meta/episodes.jsonl")).filter(|_| tables.is_empty()));
+        tables.extend(tables.is_empty().then(|| self.root.join("meta/episodes.jsonl")));
         let mut found = HashMap::new();
         for path in tables {
             let keep = |column: &str| column == "episode_index" || column.contains("subtask");
