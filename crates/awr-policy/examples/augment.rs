@@ -7,8 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Result, bail};
 use awr_policy::Transform;
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
+use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 fn main() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();

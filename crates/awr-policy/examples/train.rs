@@ -5,11 +5,14 @@
 use std::{env, fs, ops::Range, path::PathBuf, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
-use awr_policy::{
-    Arm, Camera, Compute, Device, ImageFeatures, Observation, Policy, PolicySettings, Precision, Start,
-    Table, TrainSettings, Trainer, TrainingSet,
+use awr_core::{
+    Array2, Compute, Device, PrecisionPolicy,
+    safetensors::{self, Entry},
 };
-use safetensors::{Dtype, tensor::TensorView};
+use awr_policy::{
+    Camera, ImageFeatures, Observation, Policy, PolicySettings, Start, TrainSettings, Trainer, TrainingSet,
+    Weighting,
+};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -21,12 +24,12 @@ struct Job {
     policy: PolicySettings,
     train: TrainSettings,
     start: Start,
-    precision: Precision,
+    precision: PrecisionPolicy,
     #[serde(default)]
     device: Device,
-    arms: Vec<Arm>,
-    state: Table,
-    action: Table,
+    arms: Vec<Weighting>,
+    state: Array2,
+    action: Array2,
     episodes: Vec<Range<usize>>,
     held_out: Vec<Range<usize>>,
     tasks: Vec<Vec<u32>>,
@@ -38,7 +41,7 @@ struct Job {
     width: usize,
     /// Where to write the first step's gradient, as flat tensors.
     gradient: Option<PathBuf>,
-    /// Where to export the arms.
+    /// Where to export the policies.
     export: Option<PathBuf>,
     /// Whether to report what each step learned from.
     #[serde(default)]
@@ -51,7 +54,7 @@ struct Job {
 #[derive(Deserialize)]
 struct Query {
     folder: PathBuf,
-    precision: Precision,
+    precision: PrecisionPolicy,
     rows: Vec<usize>,
     noise: Vec<Vec<f32>>,
 }
@@ -59,7 +62,7 @@ struct Query {
 fn main() -> Result<()> {
     let job: Job = serde_json::from_slice(&fs::read(env::args().nth(1).context("usage: train JOB.json")?)?)?;
     let values = bytemuck::pod_collect_to_vec(&fs::read(&job.features)?);
-    let features = Arc::new(Table { width: job.cameras.len() * job.tokens * job.width, values });
+    let features = Arc::new(Array2 { width: job.cameras.len() * job.tokens * job.width, values });
     let shared = features.clone();
     let fill = move |row: usize, _: Option<u64>, out: &mut [f32]| {
         out.copy_from_slice(shared.row(row % shared.rows()));
@@ -83,24 +86,24 @@ fn main() -> Result<()> {
             fill: Box::new(fill),
         }),
     };
-    let compute = |precision| Compute { device: job.device.clone(), precision };
+    let compute = |precision| Compute { device: job.device, precision };
     let mut trainer =
         Trainer::new(&job.policy, &job.train, &job.start, data, job.arms, compute(job.precision))?;
     let estimate = trainer.estimate()?;
 
     if let Some(path) = &job.gradient {
         let gradient = trainer.next_gradient()?;
-        let views = gradient.iter().map(|(name, values)| {
-            Ok((name, TensorView::new(Dtype::F32, vec![values.len()], bytemuck::cast_slice(values))?))
-        });
-        safetensors::serialize_to_file(views.collect::<Result<Vec<_>>>()?, None, path)?;
+        let entries =
+            gradient.iter().map(|(name, it)| (name.clone(), Entry::new(&[it.len()], || it.clone())));
+        safetensors::write(path, entries, ("format", "pt".into()))?;
     }
     let (mut draws, mut steps, mut seconds) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..trainer.steps() {
-        draws.extend(job.draws.then(|| trainer.next_draw()));
+        draws.extend(job.draws.then(|| trainer.next_batch()));
         let began = Instant::now();
-        steps.push(trainer.step()?);
+        let step = trainer.step()?;
         seconds.push(began.elapsed().as_secs_f64());
+        steps.push(json!({"learning_rate": step.learning_rate, "arms": step.weightings}));
     }
     if let Some(policies) = &job.export {
         trainer.export(policies)?;

@@ -1,6 +1,6 @@
 //! LeRobot's default image augmentation: torchvision's transforms on bytes, three of six at a time.
 
-use rand::{Rng, seq::index};
+use rand::{Rng, RngExt, seq::index};
 use serde::{Deserialize, Serialize};
 
 type Rgb = [u8; 3];

@@ -1,47 +1,11 @@
-//! What training takes: frames as rows of plain arrays, and a weight per frame for each arm.
+//! What training takes: frames as rows of plain arrays, and a weight per frame for each weighting.
 
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
-use burn::tensor::Tensor;
+use awr_core::Array2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-
-use crate::ops::Engine;
-
-/// Row-major.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table {
-    pub width: usize,
-    pub values: Vec<f32>,
-}
-
-impl Table {
-    pub fn rows(&self) -> usize {
-        self.values.len().checked_div(self.width).unwrap_or(0)
-    }
-
-    pub fn row(&self, row: usize) -> &[f32] {
-        &self.values[row * self.width..][..self.width]
-    }
-
-    pub(crate) fn select(&self, rows: &[usize]) -> Self {
-        Self { width: self.width, values: rows.iter().flat_map(|&row| self.row(row)).copied().collect() }
-    }
-
-    /// With zeros after each row.
-    pub(crate) fn padded(&self, width: usize) -> Self {
-        let mut values = vec![0.; self.rows() * width];
-        for (row, padded) in values.chunks_mut(width).enumerate() {
-            padded[..self.width].copy_from_slice(self.row(row));
-        }
-        Self { width, values }
-    }
-
-    pub(crate) fn tensor(self, engine: &Engine) -> Tensor<2> {
-        engine.tensor(self.values, self.width)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Camera {
@@ -71,22 +35,22 @@ impl ImageFeatures {
     }
 
     /// `seeds` has one for each row, or none.
-    pub(crate) fn select(&self, rows: &[usize], seeds: &[u64]) -> Result<Table> {
+    pub(crate) fn select(&self, rows: &[usize], seeds: &[u64]) -> Result<Array2> {
         let (width, seed) = (self.per_frame(), |i| seeds.get(i).copied().filter(|_| self.augmented));
         let mut values = vec![0.; rows.len() * width];
         values
             .par_chunks_mut(width)
             .enumerate()
             .try_for_each(|(i, out)| (self.fill)(rows[i], seed(i), out))?;
-        Ok(Table { width, values })
+        Ok(Array2 { width, values })
     }
 }
 
 /// A row per frame, with episodes end to end.
 pub struct TrainingSet {
-    pub state: Table,
-    pub action: Table,
-    pub environment_state: Option<Table>,
+    pub state: Array2,
+    pub action: Array2,
+    pub environment_state: Option<Array2>,
     /// For notes; may be empty.
     pub state_names: Vec<String>,
     pub action_names: Vec<String>,
@@ -160,21 +124,27 @@ impl TrainingSet {
     }
 }
 
-/// One weighting of the frames, and so one trained policy.
+/// A weight for every frame. Each weighting gets a policy of its own.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Arm {
+pub struct Weighting {
     pub name: String,
     /// One per row, multiplying its loss.
     pub weights: Vec<f32>,
 }
 
-impl Arm {
-    pub(crate) fn check(arms: &[Self], data: &TrainingSet) -> Result<()> {
-        ensure!(!arms.is_empty(), "there is no arm to train");
-        for (i, Self { name, weights }) in arms.iter().enumerate() {
+impl Weighting {
+    pub(crate) fn check(weightings: &[Self], data: &TrainingSet) -> Result<()> {
+        ensure!(!weightings.is_empty(), "there is no weighting to train");
+        for (i, Self { name, weights }) in weightings.iter().enumerate() {
             let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-            ensure!(plain, "the arm {name:?} names a folder, so it may have only letters, digits, - and _");
-            ensure!(arms[..i].iter().all(|other| other.name != *name), "the arm {name} is listed twice");
+            ensure!(
+                plain,
+                "the weighting {name:?} names a folder, so it may have only letters, digits, - and _"
+            );
+            ensure!(
+                weightings[..i].iter().all(|other| other.name != *name),
+                "the weighting {name} is listed twice"
+            );
             let frames = data.task_of_frame.len();
             ensure!(weights.len() == frames, "{name} has {} weights for {frames} frames", weights.len());
             let mut rows = data.episodes.iter().cloned().flatten();

@@ -4,10 +4,10 @@
 //! its velocity `u = ε - a`, and the sampler follows that from noise (t = 1) back to actions (t = 0).
 
 use burn::tensor::Tensor;
-use rand::Rng;
+use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 
-use crate::{networks::Velocity, ops::Engine};
+use crate::{network::Velocity, ops::Backend};
 
 /// Chunks to learn from. Tensors are [samples, steps x action width].
 pub struct Targets {
@@ -21,9 +21,9 @@ pub struct Targets {
 }
 
 /// `Σ w (v(x_t, t) - u)² / count` over the valid values, with one weight `w` per sample.
-pub fn loss(engine: &Engine, v: &Velocity, targets: &Targets, weights: Vec<f32>) -> Tensor<1> {
+pub fn loss(backend: &Backend, v: &Velocity, targets: &Targets, weights: Vec<f32>) -> Tensor<1> {
     let (a, noise) = (targets.actions.clone(), targets.noise.clone());
-    let (t, w) = (engine.tensor(targets.times.clone(), 1), engine.tensor(weights, 1));
+    let (t, w) = (backend.tensor(targets.times.clone(), 1), backend.tensor(weights, 1));
     let x_t = t.clone() * noise.clone() + (1. - t) * a.clone();
     let u = noise - a;
     let share = targets.valid.clone() * (w / targets.count as f32);
@@ -50,34 +50,34 @@ pub fn draw_time(rng: &mut impl Rng) -> f32 {
 
 #[cfg(test)]
 mod tests {
-    use awr_kernels::Precision;
+    use awr_core::Precision;
 
     use super::*;
     use crate::ops::to_vec;
 
     #[test]
     fn loss_is_the_weighted_mean_over_valid_values() {
-        let engine = Engine::cpu(Precision::F32);
+        let backend = Backend::cpu(Precision::F32);
         let targets = Targets {
-            actions: engine.tensor(vec![1., 2., 0., 4., 4., 0.], 3),
-            valid: engine.tensor(vec![1., 1., 0., 1., 0., 0.], 3),
-            noise: engine.tensor(vec![3., 0., 9., 0., 9., 9.], 3),
+            actions: backend.tensor(vec![1., 2., 0., 4., 4., 0.], 3),
+            valid: backend.tensor(vec![1., 1., 0., 1., 0., 0.], 3),
+            noise: backend.tensor(vec![3., 0., 9., 0., 9., 9.], 3),
             times: vec![0.5, 0.25],
             count: 3,
         };
         // x_t is (2, 1) and (3), and u is (2, -2) and (-4).
         let identity: Velocity = Box::new(|x_t, _| x_t);
-        let loss = |weights| loss(&engine, &identity, &targets, weights).into_scalar::<f32>();
+        let loss = |weights| loss(&backend, &identity, &targets, weights).into_scalar::<f32>();
         assert!((loss(vec![1., 1.]) - (0. + 9. + 49.) / 3.).abs() < 1e-5);
         assert!((loss(vec![2., 0.5]) - (2. * 9. + 0.5 * 49.) / 3.).abs() < 1e-5);
     }
 
     #[test]
     fn the_exact_velocity_leads_from_any_noise_to_the_actions() {
-        let engine = Engine::cpu(Precision::F32);
-        let actions = engine.tensor(vec![0.5, -2.], 2);
+        let backend = Backend::cpu(Precision::F32);
+        let actions = backend.tensor(vec![0.5, -2.], 2);
         let exact: Velocity = Box::new(|x_t, t| (x_t - actions.clone()) / t[0]);
-        let sampled = to_vec(&sample(&exact, engine.tensor(vec![3., 1.], 2), 10));
+        let sampled = to_vec(&sample(&exact, backend.tensor(vec![3., 1.], 2), 10));
         assert!((sampled[0] - 0.5).abs() < 1e-5 && (sampled[1] + 2.).abs() < 1e-5, "{sampled:?}");
     }
 }

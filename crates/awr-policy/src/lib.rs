@@ -1,34 +1,31 @@
-//! Flow-matching policies, and the training of several arms side by side.
+//! Flow-matching policies, and their training under several weightings side by side.
 //!
 //! Features, tokens and weights arrive as plain arrays. `flow.rs` has the loss and the sampler,
-//! `train/mod.rs` the training step, and `networks/` a file per policy.
+//! `train/trainer.rs` the training step, and `policies/` a file per policy.
 
+mod architecture;
 mod augment;
+mod config;
 mod data;
-mod device;
 mod flow;
 mod folder;
-mod networks;
+mod network;
+mod nn;
+mod normalizer;
 mod ops;
+mod optimizer;
 mod parameters;
+mod policies;
 mod policy;
 mod processors;
 mod settings;
-mod tensor_file;
 mod train;
-mod units;
 
+pub use architecture::{EncoderSpec, PolicyInfo, TokenizerSpec};
 pub use augment::Transform;
-pub use awr_kernels::Precision;
-pub use data::{Arm, Camera, ImageFeatures, Table, TrainingSet};
-pub use device::{Compute, Device};
-pub use folder::{Description, fetch_statistics};
-pub use networks::{
-    compact::CompactSettings,
-    pi0::{Dtype, Pi0Settings, Pi0Tower},
-    smolvla::{AttentionMode, SmolVlaSettings, VLM_PREFIX},
-    vla::TowerConfig,
-};
+pub use config::PolicyConfig;
+pub use data::{Camera, ImageFeatures, TrainingSet, Weighting};
+pub use folder::fetch_statistics;
 pub use policy::{Observation, Policy};
-pub use settings::{PolicySettings, Start, TrainSettings, Vision};
-pub use train::{ArmStep, Draw, Estimate, HeldOut, Step, Trainer};
+pub use settings::{PolicySettings, policy_names};
+pub use train::{Batch, Estimate, HeldOut, Start, Step, TrainSettings, Trainer, WeightingStep};

@@ -1,41 +1,39 @@
 //! Named weights: where each comes from, which are trained, and how they are written back.
 //!
 //! A network holds its frozen weights and only the [`Slot`]s of its trained ones, so one network serves
-//! every arm.
+//! every weighting.
 
 use std::{collections::HashSet, path::Path, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use awr_core::safetensors::{self, Entry, LazyTensor, Reader};
 use burn::tensor::Tensor;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use rand_distr::StandardNormal;
-use safetensors::View;
 
-use crate::{
-    ops::{Engine, FrozenMatrix, to_vec},
-    tensor_file::{self, Entry, Stored, TensorFile},
-};
+use crate::ops::{Backend, FrozenMatrix, to_vec};
 
-/// The place of a trained tensor in an arm's parameters.
+pub const WEIGHTS: &str = "model.safetensors";
+
+/// The place of a trained tensor in a weighting's parameters.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot(usize);
 
-/// One arm's parameters, and the engine that runs them.
+/// One weighting's parameters, and the backend that runs them.
 #[derive(Clone)]
-pub struct Pass {
-    pub engine: Engine,
+pub struct ForwardContext {
+    pub backend: Backend,
     pub parameters: Arc<[Tensor<2>]>,
 }
 
-impl Pass {
+impl ForwardContext {
     /// For layers that have no trained weights.
-    pub fn frozen(engine: &Engine) -> Self {
-        Self { engine: engine.clone(), parameters: [].into() }
+    pub fn frozen(backend: &Backend) -> Self {
+        Self { backend: backend.clone(), parameters: [].into() }
     }
 }
 
-impl std::ops::Index<Slot> for Pass {
+impl std::ops::Index<Slot> for ForwardContext {
     type Output = Tensor<2>;
 
     fn index(&self, slot: Slot) -> &Tensor<2> {
@@ -52,46 +50,57 @@ pub enum Init {
     FanIn(usize),
 }
 
-/// A safetensors file, and how the policy's tensor names map onto it.
+/// A folder's weights, and how the policy's tensor names map onto them.
 pub struct Source {
-    pub file: TensorFile,
-    pub holds: Holds,
+    file: Reader,
+    holds: Holds,
 }
 
-pub enum Holds {
+enum Holds {
     /// The tensors under this prefix, without it. The rest of the policy starts afresh.
     Backbone(&'static str),
-    /// The whole policy and nothing else.
-    Policy,
+    /// The whole policy and nothing else. Parts of names may have these aliases.
+    Policy(&'static [[&'static str; 2]]),
 }
 
 impl Source {
+    pub fn backbone(folder: &Path, prefix: &'static str) -> Result<Self> {
+        Ok(Self { file: Reader::open(&[folder.join(WEIGHTS)])?, holds: Holds::Backbone(prefix) })
+    }
+
+    pub fn policy(folder: &Path, aliases: &'static [[&'static str; 2]]) -> Result<Self> {
+        Ok(Self { file: Reader::open(&[folder.join(WEIGHTS)])?, holds: Holds::Policy(aliases) })
+    }
+
     /// The name in the file, unless this is a tensor that the file is not meant to have.
-    fn name(&self, name: &str) -> Option<String> {
+    pub fn name(&self, name: &str) -> Option<String> {
         match self.holds {
             Holds::Backbone(prefix) => name.strip_prefix(prefix).map(str::to_owned),
-            Holds::Policy => {
-                // As LeRobot does, take tied embeddings from the head, and do without the outer prefix.
-                let tied = name.replace("paligemma.model.language_model.embed_tokens", "paligemma.lm_head");
-                let spellings =
-                    [name, &tied].into_iter().flat_map(|name| [name, name.trim_start_matches("model.")]);
-                Some(spellings.into_iter().find(|name| self.file.has(name)).unwrap_or(name).to_owned())
+            Holds::Policy(aliases) => {
+                let mut spellings = vec![name.to_owned()];
+                for [part, alias] in aliases {
+                    spellings.extend(spellings.clone().iter().map(|name| name.replace(part, alias)));
+                }
+                spellings.into_iter().find(|name| self.file.has(name)).or(Some(name.to_owned()))
             }
         }
     }
-}
 
-/// A checked tensor of the source file.
-#[derive(Clone)]
-pub struct Kept {
-    source: Arc<Source>,
-    name_in_file: String,
-}
-
-impl Kept {
-    pub fn stored(&self) -> Stored<'_> {
-        self.source.file.get(&self.name_in_file).expect("checked when the network was built")
+    pub fn has(&self, name: &str) -> bool {
+        self.name(name).is_some_and(|name| self.file.has(&name))
     }
+
+    pub fn shape<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
+        let name = self.name(name).unwrap_or_else(|| name.to_owned());
+        let (shape, path) = (&self.file.get(&name)?.shape[..], self.file.path().display());
+        let sizes = <[usize; N]>::try_from(shape).ok().filter(|sizes| !sizes.contains(&0));
+        sizes.with_context(|| format!("{name} in {path} has shape {shape:?}, not {N} sizes above zero"))
+    }
+}
+
+/// For where no error can be returned. The file is open and the tensor checked, so only a lack of memory fails.
+fn values_of(tensor: &LazyTensor) -> Vec<f32> {
+    tensor.values().expect("memory to map a tensor")
 }
 
 pub struct Parameter {
@@ -113,45 +122,45 @@ pub struct Adapter {
 #[derive(Default)]
 pub struct Layout {
     pub parameters: Vec<Parameter>,
-    kept: Vec<(String, Kept)>,
+    kept: Vec<(String, LazyTensor)>,
     adapters: Vec<(String, Adapter)>,
     /// The number of frozen weights that are held in memory.
     pub frozen: usize,
 }
 
 impl Layout {
-    fn entries<'a>(&'a self, values: &'a [Tensor<2>]) -> impl Iterator<Item = (String, Entry<'a>)> {
+    fn entries<'a>(&'a self, values: &'a [Tensor<2>]) -> Result<Vec<(String, Entry<'a>)>> {
         let in_adapter = |i| self.adapters.iter().any(|(_, adapter)| i == adapter.a.0 || i == adapter.b.0);
-        let own = self.parameters.iter().enumerate().filter(move |(i, _)| !in_adapter(*i));
+        let own = self.parameters.iter().enumerate().filter(|(i, _)| !in_adapter(*i));
         let own =
-            own.map(move |(i, own)| (own.name.clone(), Entry::new(&own.shape, move || to_vec(&values[i]))));
-        own.chain(self.kept.iter().map(move |(name, kept)| {
-            let stored = kept.stored();
+            own.map(|(i, own)| Ok((own.name.clone(), Entry::new(&own.shape, move || to_vec(&values[i])))));
+        let kept = self.kept.iter().map(|(name, kept)| {
             let Some(&(_, adapter)) = self.adapters.iter().find(|(adapted, _)| adapted == name) else {
-                return (name.clone(), stored.copy());
+                return Ok((name.clone(), kept.copy()?));
             };
             let merged = move || {
                 let change = values[adapter.b.0].clone().matmul(values[adapter.a.0].clone()) * adapter.scale;
-                stored.values().iter().zip(to_vec(&change)).map(|(weight, change)| weight + change).collect()
+                values_of(kept).iter().zip(to_vec(&change)).map(|(weight, change)| weight + change).collect()
             };
-            (name.clone(), Entry::new(stored.shape, merged))
-        }))
+            Ok((name.clone(), Entry::new(&kept.shape, merged)))
+        });
+        own.chain(kept).collect()
     }
 
     /// Writes the whole policy, with adapters merged into their weights.
     pub fn write(&self, path: &Path, values: &[Tensor<2>]) -> Result<()> {
-        tensor_file::write(path, self.entries(values), ("format", "pt".into()))
+        safetensors::write(path, self.entries(values)?, ("format", "pt".into()))
     }
 
-    pub fn file_bytes(&self, values: &[Tensor<2>]) -> usize {
-        self.entries(values).map(|(_, entry)| entry.data_len()).sum()
+    pub fn file_bytes(&self, values: &[Tensor<2>]) -> Result<usize> {
+        Ok(self.entries(values)?.iter().map(|(_, entry)| entry.byte_len()).sum())
     }
 }
 
 /// Collects the tensors of a network as it is built.
 pub struct Builder {
-    engine: Engine,
-    source: Option<Arc<Source>>,
+    backend: Backend,
+    source: Option<Source>,
     /// `None` when the network is only to act, so that all its matrices can be packed once.
     rng: Option<ChaCha8Rng>,
     layout: Layout,
@@ -160,68 +169,58 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn for_training(engine: &Engine, source: Option<Source>, seed: u64) -> Self {
-        Self { rng: Some(ChaCha8Rng::seed_from_u64(seed)), ..Self::for_acting(engine, source) }
+    fn new(backend: &Backend, source: Option<Source>, rng: Option<ChaCha8Rng>) -> Self {
+        let (layout, values, used) = Default::default();
+        Self { backend: backend.clone(), source, rng, layout, values, used }
     }
 
-    pub fn for_acting(engine: &Engine, source: Option<Source>) -> Self {
-        let (layout, values, used) = Default::default();
-        Self { engine: engine.clone(), source: source.map(Arc::new), rng: None, layout, values, used }
+    pub fn for_training(backend: &Backend, source: Option<Source>, seed: u64) -> Self {
+        Self::new(backend, source, Some(ChaCha8Rng::seed_from_u64(seed)))
+    }
+
+    pub fn for_acting(backend: &Backend, source: Source) -> Self {
+        Self::new(backend, Some(source), None)
     }
 
     pub fn trains(&self) -> bool {
         self.rng.is_some()
     }
 
-    /// The shape that the source gives a tensor.
-    pub fn shape<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
-        let kept = self.locate(name)?;
-        let (shape, path) = (kept.stored().shape, kept.source.file.path().display());
-        let sizes = <[usize; N]>::try_from(shape).ok().filter(|sizes| !sizes.contains(&0));
-        sizes.with_context(|| format!("{name} in {path} has shape {shape:?}, not {N} sizes above zero"))
+    pub fn source(&self) -> Result<&Source> {
+        self.source.as_ref().context("the policy needs a checkpoint to start from")
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.locate(name).is_ok()
-    }
-
-    fn locate(&self, name: &str) -> Result<Kept> {
-        let Some((source, name_in_file)) = self.source.as_ref().and_then(|s| Some((s, s.name(name)?))) else {
-            bail!("there is no checkpoint to take {name} from");
-        };
-        source.file.get(&name_in_file)?;
-        Ok(Kept { source: source.clone(), name_in_file })
-    }
-
-    fn read(&mut self, name: &str, shape: &[usize]) -> Result<Kept> {
-        let kept = self.locate(name)?;
-        kept.source.file.get_shaped(&kept.name_in_file, shape)?;
-        self.used.insert(kept.name_in_file.clone());
-        Ok(kept)
+    fn read(&mut self, name: &str, shape: &[usize]) -> Result<LazyTensor> {
+        let source = self.source()?;
+        let name =
+            source.name(name).with_context(|| format!("there is no checkpoint to take {name} from"))?;
+        let tensor = source.file.get_shaped(&name, shape)?.clone();
+        self.used.insert(name);
+        Ok(tensor)
     }
 
     /// A tensor that is copied to the export unchanged.
-    pub fn keep(&mut self, name: &str, shape: &[usize]) -> Result<Kept> {
+    pub fn keep(&mut self, name: &str, shape: &[usize]) -> Result<LazyTensor> {
         let kept = self.read(name, shape)?;
         self.layout.kept.push((name.to_owned(), kept.clone()));
         Ok(kept)
     }
 
     pub fn frozen_vector(&mut self, name: &str, width: usize) -> Result<Tensor<2>> {
-        let kept = self.keep(name, &[width])?;
-        Ok(self.engine.tensor(kept.stored().values(), width))
+        let values = self.keep(name, &[width])?.values()?;
+        Ok(self.backend.tensor(values, width))
     }
 
     pub fn frozen_matrix(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Arc<FrozenMatrix>> {
         let kept = self.keep(name, &[outputs, inputs])?;
         self.layout.frozen += inputs * outputs;
-        Ok(Arc::new(FrozenMatrix::new(inputs, move || kept.stored().values())))
+        Ok(Arc::new(FrozenMatrix::new(inputs, move || values_of(&kept))))
     }
 
     /// From the source if it is meant to hold this tensor, and otherwise fresh.
     pub fn parameter(&mut self, name: &str, shape: &[usize], init: Init) -> Result<Slot> {
         if self.source.as_ref().is_some_and(|source| source.name(name).is_some()) {
-            let values = self.read(name, shape)?.stored().values();
+            let values = self.read(name, shape)?.values()?;
             return Ok(self.push(name, shape, values));
         }
         Ok(self.fresh(name, shape, init))
@@ -244,7 +243,7 @@ impl Builder {
             shape: shape.to_vec(),
             trained: true,
         });
-        self.values.push(self.engine.tensor(values, shape[shape.len() - 1]));
+        self.values.push(self.backend.tensor(values, shape[shape.len() - 1]));
         Slot(self.values.len() - 1)
     }
 
@@ -270,12 +269,12 @@ impl Builder {
 
     /// The layout and the starting parameters.
     pub fn finish(self) -> Result<(Layout, Vec<Tensor<2>>)> {
-        if let Some(Source { file, holds: Holds::Policy }) = self.source.as_deref() {
+        if let Some(Source { file, holds: Holds::Policy(_) }) = &self.source {
             // LeRobot once kept its statistics among the weights.
             let statistics = ["normalize_inputs.", "normalize_targets.", "unnormalize_outputs."];
             let mut spare = file.names();
             spare.retain(|name| {
-                !self.used.contains(name) && !statistics.iter().any(|old| name.starts_with(old))
+                !self.used.contains(*name) && !statistics.iter().any(|old| name.starts_with(old))
             });
             ensure!(
                 spare.is_empty(),

@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
+use awr_core::{Array2, Compute};
+use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 use crate::{
-    Compute, Description, Table, flow, folder,
-    networks::{self, Network, Observations},
-    ops::{keep_freed_pages, to_vec},
-    parameters::{Builder, Pass},
-    units::Units,
+    config::PolicyConfig,
+    flow, folder,
+    network::{Network, Observations},
+    normalizer::Normalizer,
+    ops::{Backend, to_vec},
+    parameters::{Builder, ForwardContext, Source},
 };
 
 /// What a policy does not use is empty.
@@ -26,42 +26,47 @@ pub struct Observation<'a> {
 }
 
 pub struct Policy {
-    description: Description,
-    units: Units,
+    config: PolicyConfig,
+    normalizer: Normalizer,
     network: Box<dyn Network>,
-    pass: Pass,
+    ctx: ForwardContext,
 }
 
 impl Policy {
-    /// `vlm` is SmolVLM2's folder, for SmolVLA; only its `config.json` is read. A missing, spare or
-    /// misshapen tensor is an error.
-    pub fn load(folder: &Path, vlm: Option<&Path>, compute: impl Into<Compute>) -> Result<Self> {
-        keep_freed_pages();
-        let description = Description::read(folder)?;
-        let units = folder::read_units(folder, &description)?;
-        let engine = compute.into().engines()?.remove(0);
-        let mut builder = Builder::for_acting(&engine, Some(folder::weights(folder)?));
-        let network = networks::build(&mut builder, &description, units.features.mean.len(), vlm)?;
+    /// `vlm` is the folder of [`PolicySettings::vlm`](crate::PolicySettings::vlm); only its `config.json` is
+    /// read. A missing, spare or misshapen tensor is an error.
+    pub fn load(folder: &Path, vlm: Option<&Path>, compute: Compute) -> Result<Self> {
+        let config = PolicyConfig::read(folder)?;
+        let (normalizer, architecture) =
+            (folder::read_normalizer(folder, &config)?, &config.settings.architecture);
+        let backend = Backend::all(compute, architecture.info().acting)?.remove(0);
+        let mut builder = Builder::for_acting(&backend, Source::policy(folder, architecture.aliases())?);
+        let network = architecture.build(&mut builder, config.widths(normalizer.features.mean.len()), vlm)?;
         let (_, parameters) = builder.finish()?;
-        Ok(Self { description, units, network, pass: Pass { engine, parameters: parameters.into() } })
+        Ok(Self {
+            config,
+            normalizer,
+            network,
+            ctx: ForwardContext { backend, parameters: parameters.into() },
+        })
     }
 
-    pub fn description(&self) -> &Description {
-        &self.description
+    pub fn config(&self) -> &PolicyConfig {
+        &self.config
     }
 
     /// A row per step of the chunk.
-    pub fn act(&self, observation: &Observation, seed: u64) -> Result<Table> {
+    pub fn act(&self, observation: &Observation, seed: u64) -> Result<Array2> {
         self.act_from(observation, &flow::draw_noise(&mut ChaCha8Rng::seed_from_u64(seed), self.noise_len()))
     }
 
     fn noise_len(&self) -> usize {
-        self.description.settings.chunk_size() * self.network.sizes().action_width
+        self.config.settings.chunk_size() * self.network.sizes().action_width
     }
 
     /// [`Policy::act`] from given noise, [steps, padded action width].
-    pub fn act_from(&self, observation: &Observation, noise: &[f32]) -> Result<Table> {
-        let (description, sizes, engine) = (&self.description, self.network.sizes(), &self.pass.engine);
+    pub fn act_from(&self, observation: &Observation, noise: &[f32]) -> Result<Array2> {
+        let (config, sizes, backend) = (&self.config, self.network.sizes(), &self.ctx.backend);
         let row = |name: &str, values: &[f32], width: usize| {
             ensure!(
                 values.len() == width,
@@ -72,22 +77,26 @@ impl Policy {
                 values.iter().all(|value| value.is_finite()),
                 "the {name} has a value that is not finite"
             );
-            Ok(Table { width, values: values.to_vec() })
+            Ok(Array2 { width, values: values.to_vec() })
         };
-        let environment_width = description.environment_width.unwrap_or(0);
-        let observations = self.units.observations(Observations {
-            state: row("state", observation.state, description.state_width)?,
+        let environment_width = config.environment_width.unwrap_or(0);
+        let observations = self.normalizer.observations(Observations {
+            state: row("state", observation.state, config.state_width)?,
             environment: row("environment state", observation.environment_state, environment_width)?,
             features: row("image encoding", observation.features, sizes.features)?,
             tasks: vec![observation.task.to_vec()],
         });
         let (inputs, noise) = (self.network.lay_out(&observations)?, row("noise", noise, self.noise_len())?);
-        let chunk = engine.run(|| {
-            let velocity = self.network.observe(engine, inputs)(self.pass.clone());
-            to_vec(&flow::sample(&velocity, noise.tensor(engine), description.settings.sampler_steps()))
+        let chunk = backend.run(|| {
+            let velocity = self.network.observe(backend, inputs)(self.ctx.clone());
+            to_vec(&flow::sample(
+                &velocity,
+                backend.array(noise),
+                config.settings.architecture.chunking().sampler_steps,
+            ))
         });
         let actions =
-            self.units.actions(&chunk, sizes.action_width, description.action_width, observation.state);
+            self.normalizer.actions(&chunk, sizes.action_width, config.action_width, observation.state);
         ensure!(
             actions.values.iter().all(|value| value.is_finite()),
             "the policy gave an action that is not finite"

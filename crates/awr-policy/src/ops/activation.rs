@@ -5,9 +5,8 @@ use burn::tensor::{Tensor, activation};
 use rayon::prelude::*;
 
 use super::{
-    Engine,
-    fused::{Array, record},
-    rows_per_job,
+    backend::Backend,
+    fused::{Array, record, rows_per_job},
 };
 
 /// `x sigmoid(x (linear + cubic x²))`.
@@ -30,10 +29,10 @@ impl Activation {
     }
 }
 
-impl Engine {
+impl Backend {
     /// `f(x)`, times `up` if there is one.
     pub fn activate(&self, x: &Tensor<2>, up: Option<&Tensor<2>>, f: Activation) -> Tensor<2> {
-        if self.is_card() {
+        if self.is_gpu() {
             let y = x.clone() * activation::sigmoid(x.clone() * (x.clone().square() * f.cubic + f.linear));
             return up.into_iter().fold(y, |y, up| y * up.clone());
         }

@@ -4,7 +4,10 @@ use awr_kernels::{fold, vectorised};
 use burn::tensor::Tensor;
 use rayon::prelude::*;
 
-use super::{Engine, fused::Array, rows_per_job};
+use super::{
+    backend::Backend,
+    fused::{Array, rows_per_job},
+};
 
 /// The constants of one update.
 #[derive(Clone, Copy, Debug)]
@@ -23,11 +26,11 @@ pub struct AdamStep {
     pub root_correction: f32,
 }
 
-impl Engine {
-    /// Of all the tensors together.
-    pub fn length<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor<2>>) -> f32 {
-        if self.is_card() {
-            // One number comes back from the card, not one per tensor.
+impl Backend {
+    /// The L2 norm of all the tensors together.
+    pub fn global_norm<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor<2>>) -> f32 {
+        if self.is_gpu() {
+            // One number comes back from the GPU, not one per tensor.
             let squares = tensors.into_iter().map(|x| x.clone().square().sum()).collect();
             return Tensor::cat(squares, 0).sum().sqrt().into_scalar();
         }
@@ -45,7 +48,7 @@ impl Engine {
     /// Takes and gives a parameter and its two moments.
     pub fn adamw(&self, state: [Tensor<2>; 3], gradient: Tensor<2>, step: AdamStep) -> [Tensor<2>; 3] {
         let AdamStep { clip, betas, rates, eps, keep, size, root_correction } = step;
-        if self.is_card() {
+        if self.is_gpu() {
             let ([parameter, first, second], gradient) = (state, gradient * clip);
             let first = first * betas[0] + gradient.clone() * rates[0];
             let second = second * betas[1] + gradient.square() * rates[1];

@@ -1,6 +1,6 @@
 //! Grouped-query attention over keys that come in blocks, such as prefix, state and actions.
 //!
-//! The blocks stay apart, so that one can be shared by all arms while the next takes a gradient.
+//! The blocks stay apart, so that one can be shared by all weightings while the next takes a gradient.
 
 use std::ops::Range;
 
@@ -9,10 +9,10 @@ use burn::tensor::{Tensor, activation::softmax};
 use rayon::prelude::*;
 
 use super::{
-    Engine, Rows,
+    backend::Backend,
     fused::{Array, record},
-    linear::product,
-    rows::HIDDEN,
+    linear::pack_and_matmul,
+    rows::{HIDDEN, Rows},
 };
 
 const MAX_BLOCKS: usize = 3;
@@ -48,7 +48,7 @@ impl Mask {
     }
 }
 
-impl Engine {
+impl Backend {
     /// Each sample's queries attend to that sample's keys in all the blocks.
     pub fn attention(
         &self,
@@ -58,7 +58,7 @@ impl Engine {
         heads: Heads,
         mask: Mask,
     ) -> Tensor<2> {
-        if self.is_card() {
+        if self.is_gpu() {
             return self.plain_attention(q, rows, keys, heads, mask);
         }
         assert!(keys.len() <= MAX_BLOCKS);
@@ -109,7 +109,7 @@ impl Engine {
         // A score rounded to `bf16` could be off by a good part of a nat.
         let scores = apart(grouped(by_head(q, queries, heads.query), heads.dim).matmul(k.transpose()), keys);
         let weights = softmax(scores / (heads.dim as f32).sqrt() + hidden, 3);
-        let mixed = apart(self.plain_product(grouped(weights, keys), v), heads.dim);
+        let mixed = apart(self.plain_matmul(grouped(weights, keys), v), heads.dim);
         rows.padding(self).unpad(mixed.swap_dims(1, 2).reshape([samples, queries, width]))
     }
 }
@@ -211,7 +211,8 @@ impl Fused {
             keys.each_ref().map(|all| self.key_matrix(all).narrow_cols(head * dim..(head + 1) * dim));
 
         let count = k.rows();
-        let (mut weights, mut dscores) = (product(q, k.t(), precision), product(dy, v.t(), precision));
+        let (mut weights, mut dscores) =
+            (pack_and_matmul(q, k.t(), precision), pack_and_matmul(dy, v.t(), precision));
         vectorised(
             #[inline(always)]
             || {
@@ -224,9 +225,10 @@ impl Fused {
             },
         );
         let [weights, dscores] = [&weights, &dscores].map(|values| Matrix::new(values, q.rows(), count));
-        let of_keys = [(dscores, q), (weights, dy)]
-            .map(|(by_query, rows)| product(by_query.narrow_cols(constant_keys..count).t(), rows, precision));
-        (product(dscores, k, precision), of_keys)
+        let of_keys = [(dscores, q), (weights, dy)].map(|(by_query, rows)| {
+            pack_and_matmul(by_query.narrow_cols(constant_keys..count).t(), rows, precision)
+        });
+        (pack_and_matmul(dscores, k, precision), of_keys)
     }
 }
 

@@ -69,6 +69,11 @@ impl Deref for Array {
     }
 }
 
+/// Rows that are worth handing to another thread.
+pub fn rows_per_job(width: usize) -> usize {
+    32_768usize.div_ceil(width)
+}
+
 pub fn column_sums(values: &[f32], width: usize) -> Vec<f32> {
     let mut sums = vec![0.; width];
     vectorised(

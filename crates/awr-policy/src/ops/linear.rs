@@ -6,7 +6,7 @@ use awr_kernels::{Epilogue, Packed, Precision, matmul};
 use burn::tensor::Tensor;
 
 use super::{
-    Engine,
+    backend::Backend,
     fused::{Array, record},
 };
 
@@ -43,7 +43,7 @@ pub enum Matrix<'a> {
     Frozen(&'a Arc<FrozenMatrix>),
 }
 
-impl Engine {
+impl Backend {
     /// `bias` is [1, outputs].
     pub fn linear(
         &self,
@@ -52,7 +52,7 @@ impl Engine {
         bias: Option<&Tensor<2>>,
         residual: Option<&Tensor<2>>,
     ) -> Tensor<2> {
-        if !self.is_card() {
+        if !self.is_gpu() {
             return fused(x, weight, bias, residual, self.precision);
         }
         let weight = match weight {
@@ -61,12 +61,16 @@ impl Engine {
                 w.plain.get_or_init(|| self.round(self.tensor((w.read)(), w.inputs))).clone()
             }
         };
-        let y = self.plain_product(x.clone(), weight.transpose());
+        let y = self.plain_matmul(x.clone(), weight.transpose());
         [bias, residual].into_iter().flatten().fold(y, |y, term| y + term.clone())
     }
 }
 
-pub(super) fn product(a: awr_kernels::Matrix, b: awr_kernels::Matrix, precision: Precision) -> Vec<f32> {
+pub(super) fn pack_and_matmul(
+    a: awr_kernels::Matrix,
+    b: awr_kernels::Matrix,
+    precision: Precision,
+) -> Vec<f32> {
     matmul(a, &Packed::new(b, precision), Epilogue::default())
 }
 
@@ -98,9 +102,10 @@ fn fused(
             let w = Array::of(weight);
             let y = forward(&Packed::new(w.matrix().t(), precision));
             record([Some(x), Some(weight), bias, residual], y, move |dy, [of_x, of_w, of_bias, _]| {
-                let dx = of_x.then(|| Array::new(product(dy.matrix(), w.matrix(), precision), inputs));
-                let dw =
-                    of_w.then(|| Array::new(product(dy.matrix().t(), input.matrix(), precision), inputs));
+                let dx =
+                    of_x.then(|| Array::new(pack_and_matmul(dy.matrix(), w.matrix(), precision), inputs));
+                let dw = of_w
+                    .then(|| Array::new(pack_and_matmul(dy.matrix().t(), input.matrix(), precision), inputs));
                 [dx, dw, of_bias.then(|| dy.column_sums()), Some(dy)]
             })
         }

@@ -5,9 +5,8 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{
-    Engine,
-    fused::{Array, column_sums, record},
-    rows_per_job,
+    backend::Backend,
+    fused::{Array, column_sums, record, rows_per_job},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -17,10 +16,10 @@ pub struct Norm {
     pub offset: f32,
 }
 
-impl Engine {
+impl Backend {
     /// `(x - mean) / deviation * (offset + weight) + bias`, where the mean is zero unless there is a bias.
     pub fn norm(&self, x: &Tensor<2>, weight: &Tensor<2>, bias: Option<&Tensor<2>>, norm: Norm) -> Tensor<2> {
-        if self.is_card() {
+        if self.is_gpu() {
             let x = if bias.is_some() { x.clone() - x.clone().mean_dim(1) } else { x.clone() };
             let y = x.clone() / (x.square().mean_dim(1) + norm.eps).sqrt() * (weight.clone() + norm.offset);
             return bias.into_iter().fold(y, |y, bias| y + bias.clone());

@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{
-    Engine,
+    backend::Backend,
     fused::{Array, record},
 };
 
@@ -32,21 +32,21 @@ impl Rope {
         Self { half, cos, sin }
     }
 
-    pub fn angles(&self, engine: &Engine, positions: impl Iterator<Item = usize>) -> Angles {
+    pub fn angles(&self, backend: &Backend, positions: impl Iterator<Item = usize>) -> Angles {
         let (mut cos, mut sin) = (Vec::new(), Vec::new());
         for position in positions {
             cos.extend_from_slice(&self.cos[position * self.half..][..self.half]);
             sin.extend_from_slice(&self.sin[position * self.half..][..self.half]);
         }
-        Angles { cos: engine.tensor(cos, self.half), sin: engine.tensor(sin, self.half) }
+        Angles { cos: backend.tensor(cos, self.half), sin: backend.tensor(sin, self.half) }
     }
 }
 
-impl Engine {
+impl Backend {
     pub fn rope(&self, x: &Tensor<2>, angles: &Angles) -> Tensor<2> {
         let ([rows, width], [_, half]) = (x.dims(), angles.cos.dims());
         let heads = width / (2 * half);
-        if self.is_card() {
+        if self.is_gpu() {
             let [cos, sin] = [&angles.cos, &angles.sin].map(|table| table.clone().reshape([rows, 1, half]));
             let x = x.clone().reshape([rows, heads, 2 * half]);
             let (a, b) = (x.clone().narrow(2, 0, half), x.narrow(2, half, half));

@@ -7,7 +7,7 @@ use std::{
 
 use burn::tensor::{Int, Tensor};
 
-use super::Engine;
+use super::backend::Backend;
 
 /// Added to the score of a key that is not to be seen.
 pub(super) const HIDDEN: f32 = -1e30;
@@ -18,7 +18,7 @@ pub struct Rows {
     padding: Arc<OnceLock<Padding>>,
 }
 
-/// A card wants every sample equally long.
+/// A GPU wants every sample equally long.
 pub(super) struct Padding {
     /// [samples, longest]: 0 for a real row, and [`HIDDEN`] for padding.
     pub hidden: Tensor<2>,
@@ -48,7 +48,7 @@ impl Rows {
         self.spans[sample].clone()
     }
 
-    pub(super) fn padding(&self, engine: &Engine) -> &Padding {
+    pub(super) fn padding(&self, backend: &Backend) -> &Padding {
         self.padding.get_or_init(|| {
             let longest = self.spans.iter().map(Range::len).max().unwrap_or(0);
             let places = self
@@ -59,9 +59,9 @@ impl Rows {
             let moves = self.spans.iter().any(|span| span.len() < longest).then(|| {
                 let real =
                     places.clone().enumerate().filter(|(_, (row, end))| row < end).map(|(place, _)| place);
-                [engine.indices(places.map(|(row, end)| row.min(end - 1))), engine.indices(real)]
+                [backend.indices(places.map(|(row, end)| row.min(end - 1))), backend.indices(real)]
             });
-            Padding { hidden: engine.tensor(hidden, longest), moves }
+            Padding { hidden: backend.tensor(hidden, longest), moves }
         })
     }
 }

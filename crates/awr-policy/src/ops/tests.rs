@@ -3,38 +3,38 @@
 use std::sync::Arc;
 
 use awr_kernels::{Heads, Precision};
-use burn::tensor::Device;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use burn::tensor::{Device, Tensor};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
 
-fn fused_and_plain() -> [Engine; 2] {
-    [Engine::cpu(Precision::F32), Engine::card(Device::flex(), Precision::F32).unwrap()]
+fn fused_and_plain() -> [Backend; 2] {
+    [Backend::cpu(Precision::F32), Backend::gpu(Device::flex(), Precision::F32).unwrap()]
 }
 
-fn noise(engine: &Engine, [rows, width]: [usize; 2], seed: usize) -> Tensor<2> {
+fn noise(backend: &Backend, [rows, width]: [usize; 2], seed: usize) -> Tensor<2> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
-    engine.tensor((0..rows * width).map(|_| rng.random_range(-2.0..2.0)).collect(), width)
+    backend.tensor((0..rows * width).map(|_| rng.random_range(-2.0..2.0)).collect(), width)
 }
 
 fn assert_close(got: &Tensor<2>, want: &Tensor<2>, what: &str) {
     assert_eq!(got.dims(), want.dims(), "{what}");
     let [_, plain] = fused_and_plain();
-    let error = plain.length([&(got.clone() - want.clone())]) / plain.length([want]);
+    let error = plain.global_norm([&(got.clone() - want.clone())]) / plain.global_norm([want]);
     assert!(error < 1e-5, "{what} is off by {error}");
 }
 
 /// Compares the output, and the gradient of every input but the `constant` ones.
-fn check(shapes: &[[usize; 2]], constant: &[usize], op: impl Fn(&Engine, &[Tensor<2>]) -> Tensor<2>) {
-    let [got, want] = fused_and_plain().map(|engine| {
-        let input = |(i, &shape)| match noise(&engine, shape, i) {
+fn check(shapes: &[[usize; 2]], constant: &[usize], op: impl Fn(&Backend, &[Tensor<2>]) -> Tensor<2>) {
+    let [got, want] = fused_and_plain().map(|backend| {
+        let input = |(i, &shape)| match noise(&backend, shape, i) {
             x if constant.contains(&i) => x,
             x => x.autodiff().require_grad(),
         };
         let inputs: Vec<_> = shapes.iter().enumerate().map(input).collect();
-        let y = op(&engine, &inputs);
-        let gradients = (y.clone() * noise(&engine, y.dims(), 99)).sum().backward();
+        let y = op(&backend, &inputs);
+        let gradients = (y.clone() * noise(&backend, y.dims(), 99)).sum().backward();
         let gradients = inputs.iter().filter_map(|x| x.grad(&gradients));
         [y.without_autodiff()].into_iter().chain(gradients).collect::<Vec<_>>()
     });
@@ -47,36 +47,47 @@ fn check(shapes: &[[usize; 2]], constant: &[usize], op: impl Fn(&Engine, &[Tenso
 #[test]
 fn linear() {
     for constant in [&[][..], &[0], &[1, 3]] {
-        check(&[[7, 33], [20, 33], [1, 20], [7, 20]], constant, |engine, x| {
-            engine.linear(&x[0], Matrix::Trained(&x[1]), Some(&x[2]), Some(&x[3]))
+        check(&[[7, 33], [20, 33], [1, 20], [7, 20]], constant, |backend, x| {
+            backend.linear(&x[0], Matrix::Trained(&x[1]), Some(&x[2]), Some(&x[3]))
         });
     }
-    check(&[[7, 33], [7, 20]], &[], |engine, x| {
-        let weight = to_vec(&noise(engine, [20, 33], 5));
+    check(&[[7, 33], [7, 20]], &[], |backend, x| {
+        let weight = to_vec(&noise(backend, [20, 33], 5));
         let weight = Arc::new(FrozenMatrix::new(33, move || weight.clone()));
-        engine.linear(&x[0], Matrix::Frozen(&weight), None, Some(&x[1]))
+        backend.linear(&x[0], Matrix::Frozen(&weight), None, Some(&x[1]))
     });
 }
 
 #[test]
 fn norms() {
     let shapes = [[500, 75], [1, 75], [1, 75]];
-    check(&shapes, &[], |engine, x| engine.norm(&x[0], &x[1], Some(&x[2]), Norm { eps: 1e-5, offset: 0. }));
-    check(&shapes[..2], &[], |engine, x| engine.norm(&x[0], &x[1], None, Norm { eps: 0.1, offset: 1. }));
+    check(&shapes, &[], |backend, x| backend.norm(&x[0], &x[1], Some(&x[2]), Norm { eps: 1e-5, offset: 0. }));
+    check(&shapes[..2], &[], |backend, x| backend.norm(&x[0], &x[1], None, Norm { eps: 0.1, offset: 1. }));
 }
 
 #[test]
 fn activations() {
     for f in [Activation::SILU, Activation::GELU] {
-        check(&[[500, 75]], &[], |engine, x| engine.activate(&x[0], None, f));
-        check(&[[5, 75]; 2], &[], |engine, x| engine.activate(&x[0], Some(&x[1]), f));
+        check(&[[500, 75]], &[], |backend, x| backend.activate(&x[0], None, f));
+        check(&[[5, 75]; 2], &[], |backend, x| backend.activate(&x[0], Some(&x[1]), f));
+    }
+}
+
+#[test]
+fn activations_follow_their_definitions() {
+    let (backend, xs) = (Backend::cpu(Precision::F32), [-3f32, -0.7, 0.2, 1., 2.5]);
+    let gelu =
+        xs.map(|x| x / 2. * (1. + ((2. / std::f32::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()));
+    for (f, want) in [(Activation::GELU, gelu), (Activation::SILU, xs.map(|x| x / (1. + (-x).exp())))] {
+        let [x, want] = [xs, want].map(|values| backend.tensor(values.into(), 5));
+        assert_close(&backend.activate(&x, None, f), &want, "the activation");
     }
 }
 
 #[test]
 fn rope() {
-    check(&[[4, 24]], &[], |engine, x| {
-        engine.rope(&x[0], &Rope::new(8, 10).angles(engine, [9, 0, 3, 3].into_iter()))
+    check(&[[4, 24]], &[], |backend, x| {
+        backend.rope(&x[0], &Rope::new(8, 10).angles(backend, [9, 0, 3, 3].into_iter()))
     });
 }
 
@@ -87,13 +98,13 @@ fn attention_over_ragged_blocks() {
     let shapes = [[8, 48], [41, 16], [41, 16], [2, 16], [2, 16], [8, 16], [8, 16]];
     for mask in [Mask::Full, Mask::Causal] {
         for constant in [&[][..], &[1, 2], &[0, 3, 4], &[1, 2, 3, 4, 5, 6]] {
-            check(&shapes, constant, |engine, x| {
+            check(&shapes, constant, |backend, x| {
                 let block = |i: usize| Keys {
                     k: x[1 + 2 * i].clone(),
                     v: x[2 + 2 * i].clone(),
                     rows: rows[i].clone(),
                 };
-                engine.attention(&x[0], &rows[2], &[0, 1, 2].map(block), heads, mask)
+                backend.attention(&x[0], &rows[2], &[0, 1, 2].map(block), heads, mask)
             });
         }
     }
@@ -110,9 +121,12 @@ fn adamw() {
         size: 0.3,
         root_correction: 2.,
     };
-    let [got, want] = fused_and_plain().map(|engine| {
-        let [parameter, first, second, gradient] = [0, 1, 2, 3].map(|seed| noise(&engine, [500, 75], seed));
-        (engine.length([&gradient, &first]), engine.adamw([parameter, first, second.abs()], gradient, step))
+    let [got, want] = fused_and_plain().map(|backend| {
+        let [parameter, first, second, gradient] = [0, 1, 2, 3].map(|seed| noise(&backend, [500, 75], seed));
+        (
+            backend.global_norm([&gradient, &first]),
+            backend.adamw([parameter, first, second.abs()], gradient, step),
+        )
     });
     assert!((got.0 / want.0 - 1.).abs() < 1e-5);
     got.1.iter().zip(&want.1).for_each(|(got, want)| assert_close(got, want, "the state"));

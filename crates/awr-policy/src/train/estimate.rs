@@ -3,19 +3,21 @@
 use std::time::Instant;
 
 use anyhow::Result;
-
 use serde::Serialize;
 
-use super::{Images, Trainer, update};
+use super::{
+    examples::Images,
+    trainer::{Trainer, update},
+};
 
 /// What the trial's pass may hold on a CPU. That bounds its time too.
 const TRIAL_BYTES: usize = 1 << 28;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Estimate {
-    /// For all arms.
+    /// For all weightings.
     pub seconds_per_step: f64,
-    /// With cards, of each.
+    /// With GPUs, of each.
     pub memory_bytes: u64,
     /// The exports, and the checkpoint twice over, as it is while being replaced.
     pub disk_bytes: u64,
@@ -25,24 +27,27 @@ impl Trainer {
     /// The time comes from a short trial, which changes nothing. The trial needs up to
     /// [`Trainer::memory_bytes`], so see first that there is that much.
     pub fn estimate(&self) -> Result<Estimate> {
-        let export = self.layout.file_bytes(&self.arms()[0].parameters);
+        let export = self.layout.file_bytes(&self.learners()[0].parameters)?;
         let start = if self.start.init.is_some() { export } else { 0 };
-        let disk_bytes = (start + self.arms().len() * (export + 2 * 3 * self.parameter_bytes())) as u64;
+        let disk_bytes = (start + self.learners().len() * (export + 2 * 3 * self.parameter_bytes())) as u64;
         Ok(Estimate { seconds_per_step: self.time_a_step()?, memory_bytes: self.memory_bytes(), disk_bytes })
     }
 
-    /// With cards, of each. Files that are mapped into memory do not count.
+    /// With GPUs, of each. Files that are mapped into memory do not count.
     pub fn memory_bytes(&self) -> u64 {
-        let (arms, plan, engine) = (self.arms().len(), &self.plan, &self.engines[0]);
+        let (weightings, settings, backend) = (self.learners().len(), &self.settings, &self.backends[0]);
         let (parameters, sizes) = (self.parameter_bytes(), self.networks[0].sizes());
-        let frozen = self.layout.frozen * engine.bytes_per_frozen_weight(sizes.backward_through_frozen);
-        let passes = if plan.side_by_side { arms } else { 1 };
-        let accumulating =
-            if plan.micro_batch_size * self.engines.len() < plan.batch_size { parameters } else { 0 };
-        let pass = plan.micro_batch_size * self.bytes_per_sample() + accumulating;
-        let batches = if engine.is_card() { 0 } else { 2 * plan.batch_size * 4 * sizes.features };
-        // An arm has its parameters, their gradient and two moments.
-        (frozen + arms * 4 * parameters + passes * pass + batches) as u64
+        let frozen = self.layout.frozen * backend.bytes_per_frozen_weight(sizes.backward_through_frozen);
+        let passes = if settings.side_by_side { weightings } else { 1 };
+        let accumulating = if settings.micro_batch_size * self.backends.len() < settings.batch_size {
+            parameters
+        } else {
+            0
+        };
+        let pass = settings.micro_batch_size * self.bytes_per_sample() + accumulating;
+        let batches = if backend.is_gpu() { 0 } else { 2 * settings.batch_size * 4 * sizes.features };
+        // A weighting has its parameters, their gradient and two moments.
+        (frozen + weightings * 4 * parameters + passes * pass + batches) as u64
     }
 
     fn parameter_bytes(&self) -> usize {
@@ -50,42 +55,45 @@ impl Trainer {
     }
 
     fn bytes_per_sample(&self) -> usize {
-        self.engines[0].bytes_per_activation() * self.networks[0].sizes().floats_per_sample
+        self.backends[0].bytes_per_activation() * self.networks[0].sizes().floats_per_sample
     }
 
     fn time_a_step(&self) -> Result<f64> {
-        let (arms, plan) = (self.arms().len(), &self.plan);
-        // A card's time does not grow in step with its batch, so it gets a whole micro-batch.
-        let most = if self.engines[0].is_card() { usize::MAX } else { TRIAL_BYTES / self.bytes_per_sample() };
-        let samples = most.clamp(1, plan.micro_batch_size) * self.engines.len();
+        let (weightings, settings) = (self.learners().len(), &self.settings);
+        // A GPU's time does not grow in step with its batch, so it gets a whole micro-batch.
+        let most = if self.backends[0].is_gpu() { usize::MAX } else { TRIAL_BYTES / self.bytes_per_sample() };
+        let samples = most.clamp(1, settings.micro_batch_size) * self.backends.len();
         // Augmented images go through the vision model at every step, which is then part of its time.
-        let (draw, began) = (self.draws.clone().at(0, samples), Instant::now());
+        if self.examples.is_augmented() {
+            self.examples.normalizer()?;
+        }
+        let (batch, began) = (self.sampler.clone().at(0, samples), Instant::now());
         let batch =
-            self.load(draw, if self.examples.is_augmented() { Images::Real } else { Images::Blank })?;
+            self.load(batch, if self.examples.is_augmented() { Images::Real } else { Images::Blank })?;
         let loading = if self.examples.is_augmented() { began.elapsed().as_secs_f64() } else { 0. };
-        let tried = if plan.side_by_side { arms } else { 1 };
-        let (mut learners, more_arms) = (self.first_arms(tried), arms as f64 / tried as f64);
+        let tried = if settings.side_by_side { weightings } else { 1 };
+        let (mut learners, more) = (self.first_learners(tried), weightings as f64 / tried as f64);
         let mut fastest = f64::INFINITY;
         // The first rounds also pack weights, compile kernels and take fresh memory from the system.
         let (mut rounds, began) = (0, Instant::now());
         while rounds < 3 || began.elapsed().as_secs_f64() < 0.1 {
             let mut clock = Instant::now();
             let mut lap = || {
-                self.engines[0].wait()?;
+                self.backends[0].wait()?;
                 anyhow::Ok(std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64())
             };
-            self.gradients(&self.first_arms(0), batch.clone());
+            self.gradients(&self.first_learners(0), batch.clone());
             let shared = lap()?;
             let gradients = self.gradients(&learners, batch.clone());
             let own = (lap()? - shared).max(0.);
             let steps: Vec<_> = self
                 .measure(&gradients)
                 .iter()
-                .map(|arm| self.optimizer.step(0, arm.gradient_norm))
+                .map(|weighting| self.optimizer.step(0, weighting.gradient_norm))
                 .collect();
-            update(&self.engines, &mut learners, gradients, &steps);
-            let passes = (loading + shared + own * more_arms) * plan.batch_size as f64 / samples as f64;
-            fastest = fastest.min(passes + lap()? * more_arms);
+            update(&self.backends, &mut learners, gradients, &steps);
+            let passes = (loading + shared + own * more) * settings.batch_size as f64 / samples as f64;
+            fastest = fastest.min(passes + lap()? * more);
             rounds += 1;
         }
         Ok(fastest)

@@ -2,15 +2,23 @@
 
 use std::path::Path;
 
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-use serde_json::json;
+use awr_core::{
+    Array2, Compute, Device, Precision,
+    files::write_json,
+    safetensors::{self, Entry},
+};
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::{
+    settings::{Start, TrainSettings},
+    trainer::Trainer,
+};
 use crate::{
-    folder::write_json,
-    tensor_file::{self, Entry},
-    *,
+    data::{Camera, ImageFeatures, TrainingSet, Weighting},
+    policy::Policy,
+    settings::PolicySettings,
 };
 
 pub const FRAMES: usize = 30;
@@ -59,7 +67,7 @@ fn write_random(folder: &Path, shapes: Shapes) {
         let values: Vec<f32> = (0..shape.iter().product()).map(|_| rng.random_range(-0.5..0.5)).collect();
         (name, Entry::new(&shape, move || values.clone()))
     });
-    tensor_file::write(&folder.join("model.safetensors"), entries, ("format", "pt".into())).unwrap();
+    safetensors::write(&folder.join("model.safetensors"), entries, ("format", "pt".into())).unwrap();
 }
 
 fn write_vlm(folder: &Path) {
@@ -125,7 +133,7 @@ pub fn features(row: usize) -> Vec<f32> {
 /// Two joints swing, with actions a little ahead of the state; the third never moves.
 pub fn data() -> TrainingSet {
     let joints = |at: f32| [50. + 20. * (at * 0.6).sin(), 10. * (at * 0.6).cos(), 7.];
-    let table = |lead: f32| Table {
+    let table = |lead: f32| Array2 {
         width: 3,
         values: (0..FRAMES).flat_map(|row| joints(row as f32 + lead)).collect(),
     };
@@ -139,7 +147,7 @@ pub fn data() -> TrainingSet {
     TrainingSet {
         state: table(0.),
         action: table(1.),
-        environment_state: Some(Table {
+        environment_state: Some(Array2 {
             width: 1,
             values: (0..FRAMES).map(|row| (row % 2) as f32).collect(),
         }),
@@ -159,8 +167,8 @@ pub fn data() -> TrainingSet {
     }
 }
 
-pub fn arm(name: &str, weight: impl Fn(usize) -> f32) -> Arm {
-    Arm { name: name.into(), weights: (0..FRAMES).map(weight).collect() }
+pub fn weighting(name: &str, weight: impl Fn(usize) -> f32) -> Weighting {
+    Weighting { name: name.into(), weights: (0..FRAMES).map(weight).collect() }
 }
 
 /// All that a trainer is made from but its data.
@@ -170,42 +178,44 @@ pub struct Run {
     pub policy: PolicySettings,
     pub train: TrainSettings,
     pub start: Start,
-    pub arms: Vec<Arm>,
+    pub weightings: Vec<Weighting>,
 }
 
 impl Run {
-    fn new(policy: PolicySettings) -> Self {
+    fn new(name: &str, mut settings: Value) -> Self {
+        (settings["chunk_size"], settings["n_action_steps"], settings["optimizer_lr"]) =
+            (4.into(), 4.into(), 1e-2.into());
         Self {
             folder: TempDir::new().unwrap(),
-            compute: Precision::F32.into(),
-            policy,
+            compute: Compute::cpu(Precision::F32),
+            policy: PolicySettings::new(name, &settings).unwrap(),
             train: TrainSettings { steps: Some(10), batch_size: Some(5), ..TrainSettings::default() },
             start: Start::default(),
-            arms: vec![arm("bc", |_| 1.), arm("weighted", |row| (row % 3) as f32)],
+            weightings: vec![weighting("bc", |_| 1.), weighting("weighted", |row| (row % 3) as f32)],
         }
     }
 
+    /// Changes some of the policy's settings.
+    pub fn set(&mut self, changes: Value) -> anyhow::Result<()> {
+        let mut fields = self.policy.fields.clone();
+        fields.extend(changes.as_object().unwrap().clone());
+        self.policy = fields.try_into()?;
+        Ok(())
+    }
+
     pub fn smolvla() -> Self {
-        let mut run = Self::new(PolicySettings::SmolVla(SmolVlaSettings {
-            chunk_size: 4,
-            n_action_steps: 4,
-            max_action_dim: 4,
-            resize_imgs_with_padding: [8, 8],
-            num_vlm_layers: 2,
-            optimizer_lr: 1e-2,
-            ..SmolVlaSettings::default()
-        }));
+        let mut run = Self::new(
+            "smolvla",
+            json!({"max_action_dim": 4, "resize_imgs_with_padding": [8, 8], "num_vlm_layers": 2}),
+        );
         write_vlm(run.folder.path());
         run.start.vlm = Some(run.folder.path().into());
         run
     }
 
     pub fn pi0(train_expert_only: bool, lora_rank: usize) -> Self {
-        let defaults =
-            Pi0Settings { optimizer_lr: 1e-2, tokenizer_name: "stand-in".into(), ..Pi0Settings::default() };
-        let settings =
-            Pi0Settings { chunk_size: 4, n_action_steps: 4, train_expert_only, lora_rank, ..defaults };
-        let mut run = Self::new(PolicySettings::Pi0(settings));
+        let settings = json!({"tokenizer_name": "stand-in", "train_expert_only": train_expert_only, "lora_rank": lora_rank});
+        let mut run = Self::new("pi0", settings);
         write_pi0(run.folder.path());
         run.policy = run.policy.with_architecture_of(run.folder.path()).unwrap();
         run.start.init = Some(run.folder.path().into());
@@ -213,18 +223,11 @@ impl Run {
     }
 
     pub fn compact(use_images: bool) -> Self {
-        let settings = CompactSettings {
-            chunk_size: 4,
-            width: 32,
-            use_images,
-            optimizer_lr: 1e-2,
-            ..Default::default()
-        };
-        Self::new(PolicySettings::Compact(settings))
+        Self::new("compact", json!({"width": 32, "use_images": use_images}))
     }
 
     pub fn each() -> Vec<Self> {
-        let two_cards = Compute { device: Device::Rehearsal(2), precision: Precision::F32 };
+        let two_gpus = Compute { device: Device::Rehearsal(2), precision: Precision::F32.into() };
         vec![
             Self::smolvla(),
             Self::pi0(true, 0),
@@ -232,12 +235,12 @@ impl Run {
             Self::pi0(false, 0),
             Self::compact(false),
             Self::compact(true),
-            Self { compute: two_cards, ..Self::smolvla() },
+            Self { compute: two_gpus, ..Self::smolvla() },
         ]
     }
 
     pub fn on(&self, data: TrainingSet) -> anyhow::Result<Trainer> {
-        Trainer::new(&self.policy, &self.train, &self.start, data, self.arms.clone(), self.compute.clone())
+        Trainer::new(&self.policy, &self.train, &self.start, data, self.weightings.clone(), self.compute)
     }
 
     pub fn after(&self, steps: usize) -> Trainer {
@@ -249,6 +252,6 @@ impl Run {
     }
 
     pub fn load(&self, folder: &Path) -> anyhow::Result<Policy> {
-        Policy::load(folder, self.start.vlm.as_deref(), self.compute.clone())
+        Policy::load(folder, self.start.vlm.as_deref(), self.compute)
     }
 }

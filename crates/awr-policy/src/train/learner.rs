@@ -1,20 +1,20 @@
-//! One arm's parameters and optimiser state.
+//! One weighting's parameters and optimiser state.
 
 use std::sync::Arc;
 
 use burn::tensor::Tensor;
 
 use crate::{
-    Arm,
+    data::Weighting,
     flow::{self, Targets},
-    networks::Conditioning,
-    ops::{AdamStep, Engine},
-    parameters::{Layout, Pass},
+    network::Conditioning,
+    ops::{AdamStep, Backend},
+    parameters::{ForwardContext, Layout},
 };
 
 #[derive(Clone)]
 pub struct Learner {
-    pub arm: Arc<Arm>,
+    pub weighting: Arc<Weighting>,
     pub parameters: Vec<Tensor<2>>,
     /// Adam's first and second moment of each parameter, once it has had a gradient.
     pub moments: Vec<Option<[Tensor<2>; 2]>>,
@@ -37,24 +37,24 @@ impl Gradient {
         }
     }
 
-    pub fn norm(&self, engine: &Engine) -> f32 {
-        engine.length(self.parts.iter().flatten())
+    pub fn norm(&self, backend: &Backend) -> f32 {
+        backend.global_norm(self.parts.iter().flatten())
     }
 }
 
 impl Learner {
-    pub fn new(arm: Arm, parameters: Vec<Tensor<2>>) -> Self {
-        Self { arm: Arc::new(arm), moments: vec![None; parameters.len()], parameters }
+    pub fn new(weighting: Weighting, parameters: Vec<Tensor<2>>) -> Self {
+        Self { weighting: Arc::new(weighting), moments: vec![None; parameters.len()], parameters }
     }
 
-    pub fn pass(&self, engine: &Engine) -> Pass {
-        Pass { engine: engine.clone(), parameters: self.parameters.as_slice().into() }
+    pub fn context(&self, backend: &Backend) -> ForwardContext {
+        ForwardContext { backend: backend.clone(), parameters: self.parameters.as_slice().into() }
     }
 
     /// For the samples at `rows`.
     pub fn gradient(
         &self,
-        engine: &Engine,
+        backend: &Backend,
         layout: &Layout,
         conditioning: &Conditioning,
         targets: &Targets,
@@ -67,21 +67,21 @@ impl Learner {
                     false => value.clone(),
                 }
             });
-        let pass = Pass { engine: engine.clone(), parameters: tracked.collect() };
-        let weights = rows.iter().map(|&row| self.arm.weights[row]).collect();
-        let loss = flow::loss(engine, &conditioning(pass.clone()), targets, weights);
+        let ctx = ForwardContext { backend: backend.clone(), parameters: tracked.collect() };
+        let weights = rows.iter().map(|&row| self.weighting.weights[row]).collect();
+        let loss = flow::loss(backend, &conditioning(ctx.clone()), targets, weights);
         let mut gradients = loss.backward();
-        let parts = pass.parameters.iter().map(|value| value.grad_remove(&mut gradients)).collect();
+        let parts = ctx.parameters.iter().map(|value| value.grad_remove(&mut gradients)).collect();
         Gradient { loss: loss.into_scalar(), parts }
     }
 
-    pub fn update(&mut self, engine: &Engine, gradient: Gradient, step: AdamStep) {
+    pub fn update(&mut self, backend: &Backend, gradient: Gradient, step: AdamStep) {
         // Each tensor is moved out and back, so that it has one owner and changes in place.
         let states = std::mem::take(&mut self.parameters).into_iter().zip(&mut self.moments);
         let updated = states.zip(gradient.parts).map(|((value, moments), part)| {
             let Some(part) = part else { return value };
             let [first, second] = moments.take().unwrap_or_else(|| [value.zeros_like(), value.zeros_like()]);
-            let [value, first, second] = engine.adamw([value, first, second], part, step);
+            let [value, first, second] = backend.adamw([value, first, second], part, step);
             *moments = Some([first, second]);
             value
         });

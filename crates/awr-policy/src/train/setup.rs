@@ -1,40 +1,42 @@
 //! Checks the settings and the data, and builds the trainer.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use awr_core::{Compute, Role};
 
-use super::{Draws, Examples, Learner, Optimizer, Plan, Trainer, checkpoint::checksum};
+use super::{
+    checkpoint::checksum,
+    examples::Examples,
+    learner::Learner,
+    sampler::BatchSampler,
+    settings::{RunSettings, Start, TrainSettings},
+    trainer::Trainer,
+};
 use crate::{
-    Arm, Compute, Description, PolicySettings, Start, TrainSettings, TrainingSet, VLM_PREFIX,
-    data::Frame,
-    folder,
-    networks::{self, Sizes},
-    ops::{Engine, keep_freed_pages, to_vec},
-    parameters::{Builder, Holds, Layout, Source},
-    units::{self, Units},
+    config::PolicyConfig,
+    data::{Frame, TrainingSet, Weighting},
+    normalizer,
+    ops::{Backend, to_vec},
+    parameters::{Builder, Layout, Source},
+    settings::PolicySettings,
 };
 
-/// What the passes that run at one time should hold, unless the settings say otherwise.
-const CPU_PASS_BYTES: usize = 1 << 30;
-const CARD_PASS_BYTES: usize = 6 << 30;
-const MAX_BATCH_SIZE: usize = 1 << 16;
-
 impl Trainer {
+    /// This reads no image features, so their cache can be filled afterwards.
     pub fn new(
         policy: &PolicySettings,
         train: &TrainSettings,
         start: &Start,
         mut data: TrainingSet,
-        arms: Vec<Arm>,
-        compute: impl Into<Compute>,
+        weightings: Vec<Weighting>,
+        compute: Compute,
     ) -> Result<Self> {
-        let engines = compute.into().engines()?;
-        policy.check()?;
+        let backends = Backend::all(compute, Role::Training)?;
         data.environment_state.take_if(|_| !policy.uses_environment_state());
-        data.images.take_if(|_| policy.vision().is_none());
+        data.images.take_if(|_| !policy.uses_images());
         data.check()?;
-        Arm::check(&arms, &data)?;
-        ensure!(data.images.is_some() || policy.vision().is_none(), "{} needs a camera", policy.name());
-        let description = Description {
+        Weighting::check(&weightings, &data)?;
+        ensure!(data.images.is_some() || !policy.uses_images(), "{} needs a camera", policy.name());
+        let config = PolicyConfig {
             settings: policy.clone(),
             cameras: data.images.as_ref().map(|images| images.cameras.clone()).unwrap_or_default(),
             state_width: data.state.width,
@@ -44,90 +46,55 @@ impl Trainer {
 
         let features = data.images.as_ref().map_or(0, |images| images.per_frame());
         let (mut networks, mut learners, mut layout) = (Vec::new(), Vec::new(), Layout::default());
-        for engine in &engines {
-            let mut builder = Builder::for_training(engine, source(policy, start)?, train.seed);
-            networks.push(networks::build(&mut builder, &description, features, start.vlm.as_deref())?);
+        for backend in &backends {
+            let mut builder = Builder::for_training(backend, source(policy, start)?, train.seed);
+            networks.push(policy.architecture.build(
+                &mut builder,
+                config.widths(features),
+                start.vlm.as_deref(),
+            )?);
             let parameters;
             (layout, parameters) = builder.finish()?;
-            learners.push(
-                arms.iter().map(|arm| Learner::new(arm.clone(), parameters.clone())).collect::<Vec<_>>(),
-            );
+            let learner = |weighting: &Weighting| Learner::new(weighting.clone(), parameters.clone());
+            learners.push(Vec::from_iter(weightings.iter().map(learner)));
         }
         let sizes = networks[0].sizes();
         ensure!(features == sizes.features, "a frame has {features} image features, not {}", sizes.features);
-        let plan = Plan::new(policy, train, sizes, &engines, arms.len())?;
+        let settings = RunSettings::new(policy.info(), train, sizes, &backends, weightings.len())?;
 
         let frames = Frame::all(&data.episodes);
-        let mut notes = units::notes(&data, &frames);
-        if !policy.is_lerobots() && data.tasks.len() > 1 {
-            notes
-                .push(format!("compact does not read the task, and the data has {} tasks", data.tasks.len()));
+        let mut notes = normalizer::notes(&data, &frames);
+        if policy.tokenizer().is_none() && data.tasks.len() > 1 {
+            let (name, tasks) = (policy.name(), data.tasks.len());
+            notes.push(format!("{name} does not read the task, and the data has {tasks} tasks"));
         }
-        let units = Units::fit(policy, &data, &frames)?;
-        let examples =
-            Examples { data, units, chunk_size: policy.chunk_size(), padded_width: sizes.action_width };
-        keep_freed_pages();
+        let examples = Examples::new(policy, data, frames.clone(), sizes.action_width);
         Ok(Self {
-            draws: Draws::new(frames, examples.chunk_len(), train.seed),
-            optimizer: Optimizer::new(policy, plan.steps)?,
+            sampler: BatchSampler::new(frames, examples.chunk_len(), train.seed),
+            optimizer: policy.optimizer.for_run_of(settings.steps),
             start: start.clone(),
             start_checksum: checksum(learners[0][0].parameters.iter().map(to_vec)),
             steps_done: 0,
             loaded: None,
-            engines,
+            backends,
             networks,
             learners,
-            description,
+            config,
             layout,
             examples,
-            plan,
+            settings,
             notes,
         })
     }
 }
 
 fn source(policy: &PolicySettings, start: &Start) -> Result<Option<Source>> {
-    Ok(match (policy, &start.init) {
-        (_, Some(init)) => {
-            policy.check_architecture(init)?;
-            Some(folder::weights(init)?)
-        }
-        (PolicySettings::SmolVla(settings), None) => {
-            let vlm =
-                start.vlm.as_ref().with_context(|| format!("smolvla needs {}", settings.vlm_model_name))?;
-            Some(Source { holds: Holds::Backbone(VLM_PREFIX), ..folder::weights(vlm)? })
-        }
-        (PolicySettings::Pi0(_), None) => {
-            bail!("pi0 needs a checkpoint to start from, such as lerobot/pi0_base")
-        }
-        (PolicySettings::Compact(_), None) => None,
-    })
-}
-
-impl Plan {
-    fn new(
-        policy: &PolicySettings,
-        train: &TrainSettings,
-        sizes: Sizes,
-        engines: &[Engine],
-        arms: usize,
-    ) -> Result<Self> {
-        let (steps, batch_size) = policy.usual_run();
-        let (steps, batch_size) = (train.steps.unwrap_or(steps), train.batch_size.unwrap_or(batch_size));
-        ensure!(steps > 0, "steps must be at least 1");
-        ensure!(
-            (engines.len()..=MAX_BATCH_SIZE).contains(&batch_size),
-            "batch_size is {batch_size}, but must be from {} to {MAX_BATCH_SIZE}",
-            engines.len()
-        );
-        ensure!(train.micro_batch_size != Some(0), "micro_batch_size must be at least 1");
-        let (engine, share) = (&engines[0], batch_size.div_ceil(engines.len()));
-        let room = if engine.is_card() { CARD_PASS_BYTES } else { CPU_PASS_BYTES };
-        let fitting = (room / (engine.bytes_per_activation() * sizes.floats_per_sample)).max(1);
-        let even = share.div_ceil(share.div_ceil(fitting));
-        let micro_batch_size = train.micro_batch_size.unwrap_or(even).min(share);
-        let side_by_side = !engine.is_card() && micro_batch_size * arms <= fitting;
-        let TrainSettings { seed, held_out_frames, .. } = *train;
-        Ok(Self { steps, batch_size, micro_batch_size, side_by_side, seed, held_out_frames })
+    if let Some(init) = &start.init {
+        policy.check_architecture(init)?;
+        return Source::policy(init, policy.architecture.aliases()).map(Some);
     }
+    let (name, base) = (policy.name(), policy.info().base.unwrap_or_default());
+    ensure!(!policy.info().needs_base, "{name} needs a checkpoint to start from, such as {base}");
+    let Some((model, prefix)) = policy.architecture.vlm() else { return Ok(None) };
+    Source::backbone(start.vlm.as_ref().with_context(|| format!("{name} needs {model}"))?, prefix).map(Some)
 }

@@ -1,70 +1,53 @@
 //! What SmolVLA and pi0 have in common: the prefix of images and task, and the action expert.
 
-use std::f64::consts::TAU;
+use std::{
+    collections::{BTreeMap, btree_map::Entry::Vacant},
+    f64::consts::TAU,
+};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context, Result, ensure};
+use awr_core::{
+    Array2,
+    safetensors::LazyTensor,
+    siglip::{self, SiglipConfig},
+};
 use burn::tensor::Tensor;
-use serde::Deserialize;
 
 use super::{
-    Inputs, Observations, Velocity,
-    decoder::{Context, Decoder},
-    layers::{Linear, Normalise, Tuning},
+    decoder::{Decoder, KvCache},
+    layers::{Linear, NormLayer, Tuning},
 };
 use crate::{
-    Description, Table,
-    ops::{Activation, Engine, Mask, Rows},
-    parameters::{Builder, Init, Kept, Pass},
+    architecture::Widths,
+    network::{Inputs, Observations, Velocity},
+    ops::{Activation, Backend, Mask, Rows},
+    parameters::{Builder, ForwardContext, Init},
 };
 
-/// The sizes of a SigLIP tower, with transformers' names and its defaults for SmolVLM.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(default)]
-pub struct TowerConfig {
-    pub hidden_size: usize,
-    pub intermediate_size: usize,
-    pub num_hidden_layers: usize,
-    pub image_size: usize,
-    pub patch_size: usize,
-}
-
-impl Default for TowerConfig {
-    fn default() -> Self {
-        Self {
-            hidden_size: 1152,
-            intermediate_size: 3072,
-            num_hidden_layers: 12,
-            image_size: 224,
-            patch_size: 32,
-        }
-    }
-}
-
 /// The tower runs elsewhere, once per frame. Here its tensors are checked and passed on to the export.
-pub fn keep_tower(builder: &mut Builder, name: &str, config: TowerConfig) -> Result<()> {
-    let TowerConfig { hidden_size: width, intermediate_size: mlp_width, patch_size: patch, .. } = config;
+pub fn keep_tower(builder: &mut Builder, name: &str, config: SiglipConfig) -> Result<()> {
+    let SiglipConfig { hidden_size: width, intermediate_size: mlp_width, patch_size: patch, .. } = config;
     let patches = (config.image_size / patch).pow(2);
-    builder.keep(&format!("{name}.embeddings.position_embedding.weight"), &[patches, width])?;
+    builder.keep(&format!("{name}.{}", siglip::POSITION_EMBEDDING), &[patches, width])?;
     let mut with_bias = |part: &str, shape: &[usize]| {
         builder.keep(&format!("{name}.{part}.weight"), shape)?;
         builder.keep(&format!("{name}.{part}.bias"), &shape[..1]).map(drop)
     };
-    with_bias("embeddings.patch_embedding", &[width, 3, patch, patch])?;
+    with_bias(siglip::PATCH_EMBEDDING, &[width, 3, patch, patch])?;
     for i in 0..config.num_hidden_layers {
-        for part in ["q_proj", "k_proj", "v_proj", "out_proj"] {
-            with_bias(&format!("encoder.layers.{i}.self_attn.{part}"), &[width, width])?;
-        }
-        with_bias(&format!("encoder.layers.{i}.layer_norm1"), &[width])?;
-        with_bias(&format!("encoder.layers.{i}.layer_norm2"), &[width])?;
-        with_bias(&format!("encoder.layers.{i}.mlp.fc1"), &[mlp_width, width])?;
-        with_bias(&format!("encoder.layers.{i}.mlp.fc2"), &[width, mlp_width])?;
+        let mut in_layer =
+            |part, shape: &[usize]| with_bias(&format!("{}.{i}.{part}", siglip::LAYERS), shape);
+        siglip::QKV.into_iter().chain([siglip::OUT]).try_for_each(|part| in_layer(part, &[width, width]))?;
+        siglip::NORMS.into_iter().try_for_each(|part| in_layer(part, &[width]))?;
+        in_layer(siglip::MLP[0], &[mlp_width, width])?;
+        in_layer(siglip::MLP[1], &[width, mlp_width])?;
     }
-    with_bias("post_layernorm", &[width])
+    with_bias(siglip::POST_LAYERNORM, &[width])
 }
 
 /// Lays out each sample's image features and task embeddings.
 pub struct Prefix {
-    pub embed_tokens: Kept,
+    pub embed_tokens: LazyTensor,
     pub width: usize,
     /// Multiplies the image features. Task embeddings are always multiplied by the root of the width.
     pub image_scale: f32,
@@ -74,7 +57,15 @@ pub struct Prefix {
 
 impl Prefix {
     pub fn lay_out(&self, observations: &Observations) -> Result<Inputs> {
-        let (embeddings, task_scale) = (self.embed_tokens.stored(), (self.width as f32).sqrt());
+        let (mut embeddings, task_scale) = (BTreeMap::new(), (self.width as f32).sqrt());
+        for token in observations.tasks.iter().flatten().map(|&token| token as usize) {
+            let row = self.embed_tokens.rows(token..token + 1).ok().with_context(|| {
+                format!("token {token} is not in the model's vocabulary; use the model's own tokenizer")
+            })?;
+            if let Vacant(entry) = embeddings.entry(token as u32) {
+                entry.insert(row.values()?);
+            }
+        }
         let (features, limit) = (&observations.features, self.max_task_tokens);
         let lengths: Vec<_> =
             observations.tasks.iter().map(|task| features.width / self.width + task.len()).collect();
@@ -86,20 +77,15 @@ impl Prefix {
                 task.len()
             );
             x.extend(features.row(sample).iter().map(|feature| feature * self.image_scale));
-            for &token in task {
-                let embedding = embeddings.row(token as usize).with_context(|| {
-                    format!("token {token} is not in the model's vocabulary; use the model's own tokenizer")
-                })?;
-                x.extend(embedding.values().iter().map(|value| value * task_scale));
-            }
+            x.extend(task.iter().flat_map(|token| &embeddings[token]).map(|value| value * task_scale));
         }
         let state = observations.state.padded(self.max_state_dim);
-        Ok(Inputs { tokens: Table { width: self.width, values: x }, lengths, state })
+        Ok(Inputs { tokens: Array2 { width: self.width, values: x }, lengths, state })
     }
 }
 
-pub fn check_widths(description: &Description, max_state_dim: usize, max_action_dim: usize) -> Result<()> {
-    let Description { state_width, action_width, .. } = *description;
+pub fn check_widths(widths: Widths, max_state_dim: usize, max_action_dim: usize) -> Result<()> {
+    let Widths { state: state_width, action: action_width, .. } = widths;
     ensure!(
         state_width <= max_state_dim,
         "the state has {state_width} values, but max_state_dim is {max_state_dim}"
@@ -108,11 +94,7 @@ pub fn check_widths(description: &Description, max_state_dim: usize, max_action_
         action_width <= max_action_dim,
         "an action has {action_width} values, but max_action_dim is {max_action_dim}"
     );
-    ensure!(
-        !description.cameras.is_empty(),
-        "{} needs a camera; compact does not",
-        description.settings.name()
-    );
+    ensure!(widths.cameras > 0, "this policy needs a camera; compact does not");
     Ok(())
 }
 
@@ -133,7 +115,7 @@ pub struct Expert {
     action_time_mlp_in: Linear,
     action_time_mlp_out: Linear,
     pub decoder: Decoder,
-    norm: Normalise,
+    norm: NormLayer,
     action_out_proj: Linear,
 }
 
@@ -157,7 +139,7 @@ impl Expert {
                 .exact(),
             action_time_mlp_in: Linear::biased(builder, "model.action_time_mlp_in", [2 * width, width])?,
             action_time_mlp_out: Linear::biased(builder, "model.action_time_mlp_out", [width, width])?,
-            norm: Normalise::rms(builder, &format!("{name}.norm"), width, decoder.config.norm, trained)?,
+            norm: NormLayer::rms(builder, &format!("{name}.norm"), width, decoder.config.norm, trained)?,
             action_out_proj: Linear::biased(
                 builder,
                 "model.action_out_proj",
@@ -170,34 +152,29 @@ impl Expert {
     }
 
     /// One row per action: the sines, then the cosines, of its sample's flow time.
-    fn embed_time(&self, engine: &Engine, times: &[f32]) -> Tensor<2> {
+    fn embed_time(&self, backend: &Backend, times: &[f32]) -> Tensor<2> {
         let rows = times.iter().map(|&time| {
             let angles = self.frequencies.iter().map(|frequency| (frequency * f64::from(time)).sin_cos());
             let (sin, cos): (Vec<_>, Vec<_>) = angles.map(|(sin, cos)| (sin as f32, cos as f32)).unzip();
             [sin, cos].concat()
         });
         let (steps, width) = (self.config.chunk_size, self.decoder.config.width);
-        let per_sample = engine.tensor(rows.collect::<Vec<_>>().concat(), width);
+        let per_sample = backend.tensor(rows.collect::<Vec<_>>().concat(), width);
         per_sample.repeat_dim(1, steps).reshape([times.len() * steps, width])
     }
 
-    pub fn velocity(&self, pass: Pass, context: Context) -> Velocity<'_> {
-        let context = self.decoder.project(&pass, context);
+    pub fn velocity(&self, ctx: ForwardContext, cache: KvCache) -> Velocity<'_> {
+        let cache = self.decoder.project(&ctx, cache);
         let ExpertConfig { chunk_size, max_action_dim, mask, .. } = self.config;
         Box::new(move |x_t, times| {
             let (shape, rows) = (x_t.dims(), Rows::uniform(times.len(), chunk_size));
             let x =
-                self.action_in_proj.forward(&pass, &x_t.reshape([times.len() * chunk_size, max_action_dim]));
-            let x = Tensor::cat(vec![x, self.embed_time(&pass.engine, times)], 1);
-            let x = pass.engine.activate(&self.action_time_mlp_in.forward(&pass, &x), None, Activation::SILU);
-            let x = self.decoder.forward(
-                &pass,
-                &context,
-                self.action_time_mlp_out.forward(&pass, &x),
-                &rows,
-                mask,
-            );
-            self.action_out_proj.forward(&pass, &self.norm.forward(&pass, &x)).reshape(shape)
+                self.action_in_proj.forward(&ctx, &x_t.reshape([times.len() * chunk_size, max_action_dim]));
+            let x = Tensor::cat(vec![x, self.embed_time(&ctx.backend, times)], 1);
+            let x = ctx.backend.activate(&self.action_time_mlp_in.forward(&ctx, &x), None, Activation::SILU);
+            let x =
+                self.decoder.forward(&ctx, &cache, self.action_time_mlp_out.forward(&ctx, &x), &rows, mask);
+            self.action_out_proj.forward(&ctx, &self.norm.forward(&ctx, &x)).reshape(shape)
         })
     }
 }

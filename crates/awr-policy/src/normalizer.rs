@@ -1,9 +1,15 @@
 //! From the robot's units to the network's and back. Each map has its inverse beside it.
 
 use anyhow::Result;
+use awr_core::Array2;
+use awr_stats::Welford;
 use serde::{Deserialize, Serialize};
 
-use crate::{PolicySettings, Table, TrainingSet, data::Frame, networks::Observations};
+use crate::{
+    architecture::Widths,
+    data::{Frame, ImageFeatures, TrainingSet},
+    network::Observations,
+};
 
 /// What LeRobot adds to a standard deviation before dividing by it.
 pub const EPS: f32 = 1e-8;
@@ -17,25 +23,14 @@ const FEATURE_FRAMES: usize = 2048;
 
 /// A mean and deviation per column, which repeat along whatever they are applied to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Scaling {
+pub struct Statistics {
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
 }
 
-impl Scaling {
+impl Statistics {
     fn measure(width: usize, rows: impl Iterator<Item = impl AsRef<[f32]>>) -> Self {
-        // Welford's method, which gives a constant column a deviation of exactly zero.
-        let (mut count, mut columns) = (0., vec![(0f64, 0f64); width]);
-        for row in rows {
-            count += 1.;
-            for ((mean, squares), &value) in columns.iter_mut().zip(row.as_ref()) {
-                let change = f64::from(value) - *mean;
-                *mean += change / count;
-                *squares += change * (f64::from(value) - *mean);
-            }
-        }
-        let (mean, std) =
-            columns.iter().map(|(mean, squares)| (*mean as f32, (squares / count).sqrt() as f32)).unzip();
+        let Welford { mean, std } = Welford::of(width, rows);
         Self { mean, std }
     }
 
@@ -50,15 +45,21 @@ impl Scaling {
         Self { std: self.std.iter().map(|std| std.max(floor)).collect(), ..self }
     }
 
-    fn of_rows(table: &Table, rows: &[usize]) -> Self {
+    fn of_rows(table: &Array2, rows: &[usize]) -> Self {
         Self::measure(table.width, rows.iter().map(|&row| table.row(row)))
     }
 
-    pub fn fit(table: &Table, rows: &[usize]) -> Self {
+    pub fn fit(table: &Array2, rows: &[usize]) -> Self {
         Self::of_rows(table, rows).floored()
     }
 
-    pub fn normalise(&self, values: &mut [f32]) {
+    pub fn of_features(images: &ImageFeatures, frames: &[Frame]) -> Result<Self> {
+        let some = frames.iter().map(|frame| frame.row).step_by(frames.len().div_ceil(FEATURE_FRAMES));
+        let features = images.select(&Vec::from_iter(some), &[])?;
+        Ok(Self::measure(features.width, features.values.chunks(features.width)).floored())
+    }
+
+    pub fn normalize(&self, values: &mut [f32]) {
         for row in values.chunks_mut(self.mean.len().max(1)) {
             for ((value, mean), std) in row.iter_mut().zip(&self.mean).zip(&self.std) {
                 *value = (*value - mean) / (std + EPS);
@@ -66,61 +67,64 @@ impl Scaling {
         }
     }
 
-    fn unnormalise(&self, values: &mut [f32]) {
+    fn unnormalize(&self, values: &mut [f32]) {
         for (value, (mean, std)) in values.iter_mut().zip(self.mean.iter().zip(&self.std).cycle()) {
             *value = *value * std + mean;
         }
     }
 
     /// Whether this has `width` usable columns.
-    pub fn fits(&self, width: usize) -> bool {
+    fn fits(&self, width: usize) -> bool {
         let finite = self.mean.iter().chain(&self.std).all(|value| value.is_finite());
         finite && self.mean.len() == width && self.std.len() == width
     }
 }
 
-/// An empty scaling changes nothing.
+/// Empty statistics change nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Units {
-    pub state: Scaling,
-    pub environment: Scaling,
-    pub features: Scaling,
+pub struct Normalizer {
+    pub state: Statistics,
+    pub environment: Statistics,
+    pub features: Statistics,
     /// Per joint, or per step and joint.
-    pub action: Scaling,
+    pub action: Statistics,
     /// The joints whose actions are measured from the current state.
     pub relative: Vec<usize>,
 }
 
-impl Units {
-    /// From the training frames alone.
-    pub fn fit(settings: &PolicySettings, data: &TrainingSet, frames: &[Frame]) -> Result<Self> {
-        let rows = Frame::rows(frames);
-        let (state, action) = (Scaling::fit(&data.state, &rows), Scaling::fit(&data.action, &rows));
-        let mut units = Self { state, action, ..Self::default() };
-        if settings.is_lerobots() {
-            return Ok(units);
-        }
+impl Normalizer {
+    /// As LeRobot has it: the state and the actions, joint by joint.
+    pub fn per_joint(data: &TrainingSet, frames: &[Frame]) -> Self {
+        let [state, action] = [&data.state, &data.action].map(|it| Statistics::fit(it, &Frame::rows(frames)));
+        Self { state, action, ..Self::default() }
+    }
+
+    /// Also the environment's state, and each of a chunk's `steps` apart. Image features are left to the caller.
+    pub fn per_step(data: &TrainingSet, frames: &[Frame], steps: usize) -> Self {
+        let (rows, mut normalizer) = (Frame::rows(frames), Self::per_joint(data, frames));
         if let Some(environment) = &data.environment_state {
-            units.environment = Scaling::fit(environment, &rows);
+            normalizer.environment = Statistics::fit(environment, &rows);
         }
-        if let Some(images) = &data.images {
-            let some: Vec<_> = rows.iter().copied().step_by(rows.len().div_ceil(FEATURE_FRAMES)).collect();
-            let features = images.select(&some, &[])?;
-            units.features =
-                Scaling::measure(features.width, features.values.chunks(features.width)).floored();
-        }
-        units.relative = joints_that_follow_the_state(data, &rows);
-        let steps = settings.chunk_size();
-        let chunks = frames.iter().map(|&frame| units.relative_chunk(data, frame, steps));
-        units.action = Scaling::measure(steps * data.action.width, chunks).floored();
-        Ok(units)
+        normalizer.relative = joints_that_follow_the_state(data, &rows);
+        let chunks = frames.iter().map(|&frame| normalizer.relative_chunk(data, frame, steps));
+        normalizer.action = Statistics::measure(steps * data.action.width, chunks).floored();
+        normalizer
+    }
+
+    /// Whether this is for such data, with action statistics for so many `steps`.
+    pub fn fits(&self, widths: Widths, steps: usize) -> bool {
+        self.state.fits(widths.state)
+            && self.action.fits(steps * widths.action)
+            && self.environment.fits(widths.environment)
+            && self.features.fits(widths.features)
+            && self.relative.iter().all(|&joint| joint < widths.state.min(widths.action))
     }
 
     pub fn observations(&self, mut raw: Observations) -> Observations {
-        self.state.normalise(&mut raw.state.values);
-        self.environment.normalise(&mut raw.environment.values);
+        self.state.normalize(&mut raw.state.values);
+        self.environment.normalize(&mut raw.environment.values);
         if !self.features.mean.is_empty() {
-            self.features.normalise(&mut raw.features.values);
+            self.features.normalize(&mut raw.features.values);
         }
         raw
     }
@@ -141,17 +145,17 @@ impl Units {
     /// The chunk that starts at a frame, as the network is to produce it: [steps, joints].
     pub fn chunk(&self, data: &TrainingSet, frame: Frame, steps: usize) -> Vec<f32> {
         let mut chunk = self.relative_chunk(data, frame, steps);
-        self.action.normalise(&mut chunk);
+        self.action.normalize(&mut chunk);
         chunk
     }
 
     /// The robot's actions from the network's chunk, whose rows are padded to `padded_width`.
-    pub fn actions(&self, chunk: &[f32], padded_width: usize, joints: usize, state: &[f32]) -> Table {
+    pub fn actions(&self, chunk: &[f32], padded_width: usize, joints: usize, state: &[f32]) -> Array2 {
         let mut values: Vec<f32> =
             chunk.chunks(padded_width).flat_map(|action| &action[..joints]).copied().collect();
-        self.action.unnormalise(&mut values);
+        self.action.unnormalize(&mut values);
         self.shift(&mut values, joints, state, 1.);
-        Table { width: joints, values }
+        Array2 { width: joints, values }
     }
 }
 
@@ -162,7 +166,7 @@ fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<usize
         data.action.row(row).iter().zip(data.state.row(row)).map(|(a, s)| a - s).collect::<Vec<_>>()
     };
     let (relative, absolute) =
-        (Scaling::measure(shared, rows.iter().map(lead)), Scaling::of_rows(&data.action, rows));
+        (Statistics::measure(shared, rows.iter().map(lead)), Statistics::of_rows(&data.action, rows));
     (0..shared).filter(|&joint| relative.std[joint] < absolute.std[joint]).collect()
 }
 
@@ -176,7 +180,7 @@ pub fn notes(data: &TrainingSet, frames: &[Frame]) -> Vec<String> {
         let name = |joint: usize| {
             format!("{kind} {}", names.get(joint).cloned().unwrap_or_else(|| joint.to_string()))
         };
-        let measured = Scaling::of_rows(table, &rows);
+        let measured = Statistics::of_rows(table, &rows);
         let floor = measured.floor();
         for (joint, std) in measured.std.iter().enumerate().filter(|(_, std)| **std < floor) {
             notes.push(format!(
@@ -185,7 +189,7 @@ pub fn notes(data: &TrainingSet, frames: &[Frame]) -> Vec<String> {
             ));
         }
         let mut values = table.select(&rows).values;
-        measured.floored().normalise(&mut values);
+        measured.floored().normalize(&mut values);
         for (at, value) in values.iter().enumerate() {
             if value.abs() > furthest.0 {
                 furthest = (value.abs(), name(at % table.width));

@@ -1,16 +1,16 @@
 //! The Llama or Gemma stack that language models and action experts are both made of.
 //!
 //! No token attends to a later group of tokens, so groups go through one after another (images and
-//! task, then state, then actions), each leaving its keys in a [`Context`] for the next.
+//! task, then state, then actions), each leaving its keys in a [`KvCache`] for the next.
 
 use anyhow::Result;
 use awr_kernels::Heads;
 use burn::tensor::Tensor;
 
-use super::layers::{Linear, Normalise, Tuning};
+use super::layers::{Linear, NormLayer, Tuning};
 use crate::{
     ops::{Activation, Angles, Keys, Mask, Norm, Rope, Rows},
-    parameters::{Builder, Init, Pass},
+    parameters::{Builder, ForwardContext, Init},
 };
 
 #[derive(Clone, Copy)]
@@ -34,8 +34,8 @@ impl DecoderConfig {
         self.heads.key_value * self.heads.dim
     }
 
-    /// The values that a token leaves in a [`Context`].
-    pub fn context_floats(&self) -> usize {
+    /// The values that a token leaves in a [`KvCache`].
+    pub fn cache_floats(&self) -> usize {
         self.layers * 2 * self.key_width()
     }
 
@@ -47,7 +47,7 @@ impl DecoderConfig {
 
 /// The keys of the groups that have gone through.
 #[derive(Clone)]
-pub struct Context {
+pub struct KvCache {
     /// Per layer, a block per group.
     layers: Vec<Vec<Keys>>,
     /// Per sample, the tokens so far.
@@ -55,16 +55,16 @@ pub struct Context {
 }
 
 struct Layer {
-    input_layernorm: Normalise,
+    input_layernorm: NormLayer,
     q_proj: Linear,
     k_proj: Linear,
     v_proj: Linear,
     o_proj: Linear,
-    post_attention_layernorm: Normalise,
+    post_attention_layernorm: NormLayer,
     gate_proj: Linear,
     up_proj: Linear,
     down_proj: Linear,
-    /// It attends only to the context, through `k_proj` and `v_proj`, and counts positions from zero.
+    /// It attends only to the cache, through `k_proj` and `v_proj`, and counts positions from zero.
     cross: bool,
 }
 
@@ -80,7 +80,7 @@ impl Layer {
         let (queries, keys) = (config.query_width(), config.key_width());
         let (key_shape, key_tuning) =
             if cross { ([keys, keys], Tuning::Full(Init::FanIn(keys))) } else { ([width, keys], tuning) };
-        let mut norm = |part| Normalise::rms(builder, &format!("{name}.{part}"), width, norm, tuning);
+        let mut norm = |part| NormLayer::rms(builder, &format!("{name}.{part}"), width, norm, tuning);
         let (input_layernorm, post_attention_layernorm) =
             (norm("input_layernorm")?, norm("post_attention_layernorm")?);
         let mut linear = |part, shape, tuning| Linear::new(builder, &format!("{name}.{part}"), shape, tuning);
@@ -98,19 +98,26 @@ impl Layer {
         })
     }
 
-    fn keys(&self, pass: &Pass, normed: &Tensor<2>, group: &Group) -> Keys {
-        let k = pass.engine.rope(&self.k_proj.forward(pass, normed), &group.angles);
-        Keys { k, v: self.v_proj.forward(pass, normed), rows: group.rows.clone() }
+    fn keys(&self, ctx: &ForwardContext, normed: &Tensor<2>, group: &Group) -> Keys {
+        let k = ctx.backend.rope(&self.k_proj.forward(ctx, normed), &group.angles);
+        Keys { k, v: self.v_proj.forward(ctx, normed), rows: group.rows.clone() }
     }
 
     /// All that follows the keys: attention, then the MLP, each added to `x`.
-    fn mix(&self, pass: &Pass, x: &Tensor<2>, normed: &Tensor<2>, keys: &[Keys], group: &Group) -> Tensor<2> {
-        let q = pass.engine.rope(&self.q_proj.forward(pass, normed), &group.angles);
-        let mixed = pass.engine.attention(&q, group.rows, keys, group.config.heads, group.mask);
-        let x = self.o_proj.onto(pass, &mixed, Some(x));
-        let normed = self.post_attention_layernorm.forward(pass, &x);
-        let (gate, up) = (self.gate_proj.forward(pass, &normed), self.up_proj.forward(pass, &normed));
-        self.down_proj.onto(pass, &pass.engine.activate(&gate, Some(&up), group.config.activation), Some(&x))
+    fn forward(
+        &self,
+        ctx: &ForwardContext,
+        x: &Tensor<2>,
+        normed: &Tensor<2>,
+        keys: &[Keys],
+        group: &Group,
+    ) -> Tensor<2> {
+        let q = ctx.backend.rope(&self.q_proj.forward(ctx, normed), &group.angles);
+        let mixed = ctx.backend.attention(&q, group.rows, keys, group.config.heads, group.mask);
+        let x = self.o_proj.onto(ctx, &mixed, Some(x));
+        let normed = self.post_attention_layernorm.forward(ctx, &x);
+        let (gate, up) = (self.gate_proj.forward(ctx, &normed), self.up_proj.forward(ctx, &normed));
+        self.down_proj.onto(ctx, &ctx.backend.activate(&gate, Some(&up), group.config.activation), Some(&x))
     }
 }
 
@@ -142,61 +149,61 @@ impl Decoder {
         Ok(Self { config, layers, rope: Rope::new(config.heads.dim, config.positions) })
     }
 
-    /// The context of a first group of tokens.
-    pub fn begin(&self, pass: &Pass, x: Tensor<2>, rows: &Rows) -> Context {
-        let empty = Context { layers: vec![Vec::new(); self.layers.len()], lengths: vec![0; rows.samples()] };
-        self.extend(pass, empty, x, rows)
+    /// The cache of a first group of tokens.
+    pub fn begin(&self, ctx: &ForwardContext, x: Tensor<2>, rows: &Rows) -> KvCache {
+        let empty = KvCache { layers: vec![Vec::new(); self.layers.len()], lengths: vec![0; rows.samples()] };
+        self.extend(ctx, empty, x, rows)
     }
 
-    fn group<'a>(&'a self, pass: &Pass, rows: &'a Rows, starts: &[usize], mask: Mask) -> Group<'a> {
+    fn group<'a>(&'a self, ctx: &ForwardContext, rows: &'a Rows, starts: &[usize], mask: Mask) -> Group<'a> {
         let positions =
             starts.iter().enumerate().flat_map(|(sample, &start)| start..start + rows.of(sample).len());
-        Group { config: &self.config, rows, angles: self.rope.angles(&pass.engine, positions), mask }
+        Group { config: &self.config, rows, angles: self.rope.angles(&ctx.backend, positions), mask }
     }
 
-    /// Adds tokens that see the context and each other. Nothing reads their output, so the last layer
+    /// Adds tokens that see the cache and each other. Nothing reads their output, so the last layer
     /// stops at its keys.
-    pub fn extend(&self, pass: &Pass, mut context: Context, mut x: Tensor<2>, rows: &Rows) -> Context {
-        let group = self.group(pass, rows, &context.lengths, Mask::Full);
-        for (i, (layer, keys)) in self.layers.iter().zip(&mut context.layers).enumerate() {
-            let normed = layer.input_layernorm.forward(pass, &x);
-            keys.push(layer.keys(pass, &normed, &group));
+    pub fn extend(&self, ctx: &ForwardContext, mut cache: KvCache, mut x: Tensor<2>, rows: &Rows) -> KvCache {
+        let group = self.group(ctx, rows, &cache.lengths, Mask::Full);
+        for (i, (layer, keys)) in self.layers.iter().zip(&mut cache.layers).enumerate() {
+            let normed = layer.input_layernorm.forward(ctx, &x);
+            keys.push(layer.keys(ctx, &normed, &group));
             if i + 1 < self.layers.len() {
-                x = layer.mix(pass, &x, &normed, keys, &group);
+                x = layer.forward(ctx, &x, &normed, keys, &group);
             }
         }
-        context.lengths.iter_mut().enumerate().for_each(|(sample, length)| *length += rows.of(sample).len());
-        context
+        cache.lengths.iter_mut().enumerate().for_each(|(sample, length)| *length += rows.of(sample).len());
+        cache
     }
 
     /// Projects the keys that cross-attention layers will read; once serves every step of the sampler.
-    pub fn project(&self, pass: &Pass, mut context: Context) -> Context {
-        for (layer, blocks) in self.layers.iter().zip(&mut context.layers).filter(|(layer, _)| layer.cross) {
+    pub fn project(&self, ctx: &ForwardContext, mut cache: KvCache) -> KvCache {
+        for (layer, blocks) in self.layers.iter().zip(&mut cache.layers).filter(|(layer, _)| layer.cross) {
             for Keys { k, v, .. } in blocks {
-                (*k, *v) = (layer.k_proj.forward(pass, k), layer.v_proj.forward(pass, v));
+                (*k, *v) = (layer.k_proj.forward(ctx, k), layer.v_proj.forward(ctx, v));
             }
         }
-        context
+        cache
     }
 
-    /// The last layer's output for tokens that follow a [projected](Self::project) context.
+    /// The last layer's output for tokens that follow a [projected](Self::project) cache.
     pub fn forward(
         &self,
-        pass: &Pass,
-        context: &Context,
+        ctx: &ForwardContext,
+        cache: &KvCache,
         x: Tensor<2>,
         rows: &Rows,
         mask: Mask,
     ) -> Tensor<2> {
-        let following = self.group(pass, rows, &context.lengths, mask);
-        let alone = self.group(pass, rows, &vec![0; rows.samples()], Mask::Full);
-        self.layers.iter().zip(&context.layers).fold(x, |x, (layer, earlier)| {
-            let normed = layer.input_layernorm.forward(pass, &x);
+        let following = self.group(ctx, rows, &cache.lengths, mask);
+        let alone = self.group(ctx, rows, &vec![0; rows.samples()], Mask::Full);
+        self.layers.iter().zip(&cache.layers).fold(x, |x, (layer, earlier)| {
+            let normed = layer.input_layernorm.forward(ctx, &x);
             if layer.cross {
-                return layer.mix(pass, &x, &normed, earlier, &alone);
+                return layer.forward(ctx, &x, &normed, earlier, &alone);
             }
-            let keys = [earlier, &[layer.keys(pass, &normed, &following)][..]].concat();
-            layer.mix(pass, &x, &normed, &keys, &following)
+            let keys = [earlier, &[layer.keys(ctx, &normed, &following)][..]].concat();
+            layer.forward(ctx, &x, &normed, &keys, &following)
         })
     }
 }

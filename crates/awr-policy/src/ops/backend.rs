@@ -2,8 +2,8 @@
 
 use std::{panic::resume_unwind, sync::Arc, thread};
 
-use anyhow::Result;
-use awr_kernels::Precision;
+use anyhow::{Result, ensure};
+use awr_core::{Array2, Compute, Precision, Role};
 use burn::tensor::{
     DType, Device, Int, Tensor, TensorData,
     distributed::{ReduceOperation, all_reduce},
@@ -11,41 +11,53 @@ use burn::tensor::{
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 #[derive(Clone, Debug)]
-pub struct Engine {
+pub struct Backend {
     device: Device,
     pub(super) precision: Precision,
-    /// A card's own thread, since burn keeps a stream of work per thread. `None` is the CPU's fused kernels.
+    /// A GPU's own thread, since burn keeps a stream of work per thread. `None` is the CPU's fused kernels.
     driver: Option<Arc<ThreadPool>>,
 }
 
-impl Engine {
+impl Backend {
+    /// One per GPU, or the CPU's. Parameters, moments and everything between matmuls stay `f32`.
+    pub fn all(compute: Compute, role: Role) -> Result<Vec<Self>> {
+        let precision = compute.precision_of(role);
+        let devices = match compute.device {
+            awr_core::Device::Cpu => return Ok(vec![Self::cpu(precision)]),
+            awr_core::Device::Rehearsal(gpus) => vec![Device::flex(); gpus],
+            gpus => gpus.gpus().map(cuda).collect::<Result<_>>()?,
+        };
+        ensure!(!devices.is_empty(), "the device names no GPU");
+        devices.into_iter().map(|device| Self::gpu(device, precision)).collect()
+    }
+
     pub fn cpu(precision: Precision) -> Self {
         Self { device: Device::flex(), precision, driver: None }
     }
 
     /// Runs plain burn.
-    pub fn card(device: Device, precision: Precision) -> Result<Self> {
+    pub fn gpu(device: Device, precision: Precision) -> Result<Self> {
         let driver = ThreadPoolBuilder::new().num_threads(1).stack_size(16 << 20).build()?;
         Ok(Self { device, precision, driver: Some(Arc::new(driver)) })
     }
 
-    pub fn is_card(&self) -> bool {
+    pub fn is_gpu(&self) -> bool {
         self.driver.is_some()
     }
 
-    /// The same engine, with products in `f32`.
+    /// The same backend, with matmuls in `f32`.
     pub fn exact(&self) -> Self {
         Self { precision: Precision::F32, ..self.clone() }
     }
 
     /// The CPU packs a weight once for each direction.
     pub fn bytes_per_frozen_weight(&self, backward: bool) -> usize {
-        self.precision.bytes() * if backward && !self.is_card() { 2 } else { 1 }
+        self.precision.bytes() * if backward && !self.is_gpu() { 2 } else { 1 }
     }
 
     /// For each value that a fused kernel keeps for its backward pass, plain burn keeps about three.
     pub fn bytes_per_activation(&self) -> usize {
-        if self.is_card() { 12 } else { 4 }
+        if self.is_gpu() { 12 } else { 4 }
     }
 
     pub fn tensor(&self, values: Vec<f32>, width: usize) -> Tensor<2> {
@@ -53,21 +65,25 @@ impl Engine {
         Tensor::from_data(TensorData::new(values, shape), &self.device)
     }
 
+    pub fn array(&self, array: Array2) -> Tensor<2> {
+        self.tensor(array.values, array.width)
+    }
+
     pub(super) fn indices(&self, indices: impl Iterator<Item = usize>) -> Tensor<1, Int> {
         let indices: Vec<_> = indices.map(|index| index as i32).collect();
         Tensor::from_data(&indices[..], &self.device)
     }
 
-    /// An operand of a plain product.
+    /// An operand of a plain matmul.
     pub(super) fn round<const D: usize>(&self, x: Tensor<D>) -> Tensor<D> {
         if self.precision == Precision::F32 { x } else { x.cast(DType::BF16) }
     }
 
-    pub(super) fn plain_product<const D: usize>(&self, a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    pub(super) fn plain_matmul<const D: usize>(&self, a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
         self.round(a).matmul(self.round(b)).cast(DType::F32)
     }
 
-    /// Does `work` where this engine's operations belong.
+    /// Does `work` where this backend's operations belong.
     pub fn run<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         match &self.driver {
             Some(driver) => driver.install(work),
@@ -81,15 +97,15 @@ impl Engine {
         Ok(self.run(|| self.device.sync())?)
     }
 
-    /// Does `work` on every engine at once, each with its item.
+    /// Does `work` on every backend at once, each with its item.
     pub fn run_each<T: Send, R: Send>(
-        engines: &[Self],
+        backends: &[Self],
         items: impl IntoIterator<Item = T>,
         work: impl Fn(&Self, T) -> R + Sync,
     ) -> Vec<R> {
-        let run = &|(engine, item): (&Self, T)| engine.run(|| work(engine, item));
-        let jobs = engines.iter().zip(items);
-        if engines.len() == 1 {
+        let run = &|(backend, item): (&Self, T)| backend.run(|| work(backend, item));
+        let jobs = backends.iter().zip(items);
+        if backends.len() == 1 {
             return jobs.map(run).collect();
         }
         thread::scope(|scope| {
@@ -98,21 +114,21 @@ impl Engine {
         })
     }
 
-    /// Replaces each engine's tensors by their sums over all the engines.
-    pub fn sum_across(engines: &[Self], mut tensors: Vec<Vec<&mut Option<Tensor<2>>>>) {
-        if engines.len() == 1 {
+    /// Replaces each backend's tensors by their sums over all the backends.
+    pub fn sum_across(backends: &[Self], mut tensors: Vec<Vec<&mut Option<Tensor<2>>>>) {
+        if backends.len() == 1 {
             return;
         }
         // The CPU has no collectives, and needs none.
-        if engines[0].device == Device::flex() {
+        if backends[0].device == Device::flex() {
             for i in 0..tensors[0].len() {
                 let sum = tensors.iter_mut().filter_map(|own| own[i].take()).reduce(|sum, part| sum + part);
                 tensors.iter_mut().for_each(|own| own[i].clone_from(&sum));
             }
             return;
         }
-        let devices: Vec<_> = engines.iter().map(|engine| engine.device.clone()).collect();
-        Self::run_each(engines, tensors, |_, mut own| {
+        let devices: Vec<_> = backends.iter().map(|backend| backend.device.clone()).collect();
+        Self::run_each(backends, tensors, |_, mut own| {
             let start = |tensor| all_reduce(tensor, ReduceOperation::Sum, devices.clone());
             let started: Vec<_> = own.iter_mut().map(|tensor| tensor.take().map(start)).collect();
             for (tensor, sum) in own.into_iter().zip(started) {
@@ -122,16 +138,20 @@ impl Engine {
     }
 }
 
-/// Makes mimalloc, if it is the allocator, keep freed pages for minutes instead of a second.
-///
-/// Every step, and every chunk of actions, frees its activations and then wants as much again. Handing those
-/// pages back to the system in between can take longer than the arithmetic.
-pub fn keep_freed_pages() {
-    // The bindings leave this option out. mimalloc keeps its options' numbers from release to release.
-    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
-    // SAFETY: this stores one integer, which the allocator only ever reads as a hint.
-    #[allow(unsafe_code)]
-    unsafe {
-        libmimalloc_sys::mi_option_set(PURGE_DELAY, 300_000)
-    };
+pub fn to_vec(tensor: &Tensor<2>) -> Vec<f32> {
+    tensor.try_to_vec_as().expect("a float tensor reads as f32")
+}
+
+#[cfg(feature = "cuda")]
+fn cuda(index: usize) -> Result<Device> {
+    // burn panics where there is no driver.
+    let count = || Device::enumerate(burn::tensor::DeviceType::Cuda).len();
+    let gpus = std::panic::catch_unwind(count).unwrap_or(0);
+    ensure!(index < gpus, "there is no cuda:{index}; the driver shows {gpus} GPUs (see nvidia-smi)");
+    Ok(Device::cuda(index))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn cuda(_: usize) -> Result<Device> {
+    anyhow::bail!("this awr was built without CUDA; build it with `--features cuda`, or use the CPU")
 }

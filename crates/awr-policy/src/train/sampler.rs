@@ -1,7 +1,7 @@
 //! The frames, noise and flow times of each step, as functions of the seed and the step alone.
 
-use rand::{Rng, SeedableRng, seq::SliceRandom};
-use rand_chacha::ChaCha8Rng;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use serde::Serialize;
 
 use crate::{data::Frame, flow};
@@ -20,9 +20,9 @@ pub fn rng(seed: u64, purpose: Purpose, index: usize) -> ChaCha8Rng {
     rng
 }
 
-/// What one step learns from. Every arm gets the same.
+/// What one step learns from. Every weighting gets the same.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Draw {
+pub struct Batch {
     /// The row of each sample.
     pub rows: Vec<usize>,
     /// [samples, steps, padded action width].
@@ -37,7 +37,7 @@ pub struct Draw {
 
 /// Goes through the frames in a new order each epoch.
 #[derive(Clone)]
-pub struct Draws {
+pub struct BatchSampler {
     seed: u64,
     noise_per_sample: usize,
     frames: Vec<Frame>,
@@ -45,7 +45,7 @@ pub struct Draws {
     shuffled: Option<(usize, Vec<Frame>)>,
 }
 
-impl Draws {
+impl BatchSampler {
     pub fn new(frames: Vec<Frame>, noise_per_sample: usize, seed: u64) -> Self {
         Self { seed, noise_per_sample, frames, shuffled: None }
     }
@@ -61,14 +61,14 @@ impl Draws {
         order[sample % order.len()]
     }
 
-    pub fn at(&mut self, step: usize, batch_size: usize) -> Draw {
+    pub fn at(&mut self, step: usize, batch_size: usize) -> Batch {
         let frames: Vec<_> =
             (step * batch_size..(step + 1) * batch_size).map(|sample| self.frame(sample)).collect();
         let mut rng = rng(self.seed, Purpose::Step, step);
         let times = frames.iter().map(|_| flow::draw_time(&mut rng)).collect();
         let noise = flow::draw_noise(&mut rng, batch_size * self.noise_per_sample);
         let seeds = rng.random_iter().take(batch_size).collect();
-        Draw { rows: Frame::rows(&frames), noise, times, frames, seeds }
+        Batch { rows: Frame::rows(&frames), noise, times, frames, seeds }
     }
 }
 
@@ -78,14 +78,14 @@ mod tests {
 
     #[test]
     fn each_epoch_has_every_frame_once_in_an_order_of_its_own() {
-        let mut draws = Draws::new(Frame::all(&[0..6, 10..14]), 1, 7);
-        let rows: Vec<_> = (0..5).flat_map(|step| draws.at(step, 4).rows).collect();
+        let mut sampler = BatchSampler::new(Frame::all(&[0..6, 10..14]), 1, 7);
+        let rows: Vec<_> = (0..5).flat_map(|step| sampler.at(step, 4).rows).collect();
         assert_ne!(rows[..10], rows[10..]);
         for epoch in rows.chunks(10) {
             let mut epoch = epoch.to_vec();
             epoch.sort();
             assert_eq!(epoch, [0, 1, 2, 3, 4, 5, 10, 11, 12, 13]);
         }
-        assert_eq!(draws.at(0, 4).rows, rows[..4]);
+        assert_eq!(sampler.at(0, 4).rows, rows[..4]);
     }
 }

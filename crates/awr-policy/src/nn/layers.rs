@@ -7,7 +7,7 @@ use burn::tensor::Tensor;
 
 use crate::{
     ops::{FrozenMatrix, Matrix, Norm},
-    parameters::{Adapter, Builder, Init, Pass, Slot},
+    parameters::{Adapter, Builder, ForwardContext, Init, Slot},
 };
 
 /// How the weights of a stack of layers are treated.
@@ -61,21 +61,26 @@ impl Linear {
         Self { exact: true, ..self }
     }
 
-    pub fn forward(&self, pass: &Pass, x: &Tensor<2>) -> Tensor<2> {
-        self.onto(pass, x, None)
+    pub fn forward(&self, ctx: &ForwardContext, x: &Tensor<2>) -> Tensor<2> {
+        self.onto(ctx, x, None)
     }
 
     /// The layer's output, added to `residual`.
-    pub fn onto(&self, pass: &Pass, x: &Tensor<2>, residual: Option<&Tensor<2>>) -> Tensor<2> {
-        let engine = if self.exact { pass.engine.exact() } else { pass.engine.clone() };
-        let trained = |slot| Matrix::Trained(&pass[slot]);
-        let bias = self.bias.map(|bias| &pass[bias]);
+    pub fn onto(&self, ctx: &ForwardContext, x: &Tensor<2>, residual: Option<&Tensor<2>>) -> Tensor<2> {
+        let backend = if self.exact { ctx.backend.exact() } else { ctx.backend.clone() };
+        let trained = |slot| Matrix::Trained(&ctx[slot]);
+        let bias = self.bias.map(|bias| &ctx[bias]);
         match &self.weight {
-            Weight::Trained(weight) => engine.linear(x, trained(*weight), bias, residual),
+            Weight::Trained(weight) => backend.linear(x, trained(*weight), bias, residual),
             Weight::Frozen(weight, adapter) => {
-                let y = engine.linear(x, Matrix::Frozen(weight), bias, residual);
+                let y = backend.linear(x, Matrix::Frozen(weight), bias, residual);
                 let Some(Adapter { a, b, scale }) = *adapter else { return y };
-                engine.linear(&(engine.linear(x, trained(a), None, None) * scale), trained(b), None, Some(&y))
+                backend.linear(
+                    &(backend.linear(x, trained(a), None, None) * scale),
+                    trained(b),
+                    None,
+                    Some(&y),
+                )
             }
         }
     }
@@ -86,13 +91,13 @@ enum Gain {
     Trained(Slot),
 }
 
-pub struct Normalise {
+pub struct NormLayer {
     gain: Gain,
     bias: Option<Slot>,
     norm: Norm,
 }
 
-impl Normalise {
+impl NormLayer {
     pub fn rms(builder: &mut Builder, name: &str, width: usize, norm: Norm, tuning: Tuning) -> Result<Self> {
         let name = format!("{name}.weight");
         let gain = match tuning {
@@ -110,11 +115,11 @@ impl Normalise {
         Ok(Self { gain: Gain::Trained(gain), bias: Some(bias), norm: Norm { eps: 1e-5, offset: 0. } })
     }
 
-    pub fn forward(&self, pass: &Pass, x: &Tensor<2>) -> Tensor<2> {
+    pub fn forward(&self, ctx: &ForwardContext, x: &Tensor<2>) -> Tensor<2> {
         let gain = match &self.gain {
             Gain::Frozen(gain) => gain,
-            Gain::Trained(slot) => &pass[*slot],
+            Gain::Trained(slot) => &ctx[*slot],
         };
-        pass.engine.norm(x, gain, self.bias.map(|bias| &pass[bias]), self.norm)
+        ctx.backend.norm(x, gain, self.bias.map(|bias| &ctx[bias]), self.norm)
     }
 }

@@ -2,47 +2,61 @@
 
 use std::f64::consts::PI;
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
-use crate::{PolicySettings, ops::AdamStep};
+use crate::ops::AdamStep;
 
-/// Every policy's settings have these fields.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// Every policy has these settings, under LeRobot's names.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Optimizer {
-    optimizer_lr: f64,
-    optimizer_betas: [f64; 2],
-    optimizer_eps: f64,
-    optimizer_weight_decay: f64,
-    optimizer_grad_clip_norm: f64,
-    scheduler_warmup_steps: usize,
-    scheduler_decay_steps: usize,
-    scheduler_decay_lr: f64,
+    pub optimizer_lr: f64,
+    pub optimizer_betas: [f64; 2],
+    pub optimizer_eps: f64,
+    pub optimizer_weight_decay: f64,
+    pub optimizer_grad_clip_norm: f64,
+    pub scheduler_warmup_steps: usize,
+    pub scheduler_decay_steps: usize,
+    pub scheduler_decay_lr: f64,
 }
 
 impl Optimizer {
-    /// A schedule that is longer than the run shrinks to fit it.
-    pub fn new(settings: &PolicySettings, steps: usize) -> Result<Self> {
-        let mut it =
-            Self::deserialize(settings.fields()).context("an optimizer setting is not a finite number")?;
-        let Self { optimizer_lr: lr, optimizer_betas: betas, optimizer_eps: eps, .. } = it;
+    /// SmolVLA's defaults, from which the other policies' differ a little.
+    pub const DEFAULT: Self = Self {
+        optimizer_lr: 1e-4,
+        optimizer_betas: [0.9, 0.95],
+        optimizer_eps: 1e-8,
+        optimizer_weight_decay: 1e-10,
+        optimizer_grad_clip_norm: 10.,
+        scheduler_warmup_steps: 1000,
+        scheduler_decay_steps: 30_000,
+        scheduler_decay_lr: 2.5e-6,
+    };
+
+    pub fn check(&self) -> Result<()> {
+        let Self { optimizer_lr: lr, optimizer_betas: betas, optimizer_eps: eps, .. } = *self;
         ensure!(lr > 0. && eps > 0., "optimizer_lr ({lr}) and optimizer_eps ({eps}) must be positive");
         ensure!(
             betas.iter().all(|beta| (0. ..1.).contains(beta)),
             "optimizer_betas are {betas:?}, not in [0, 1)"
         );
-        let (decay, last) = (it.optimizer_weight_decay, it.scheduler_decay_lr);
+        let (decay, last) = (self.optimizer_weight_decay, self.scheduler_decay_lr);
         ensure!(
             decay >= 0. && last >= 0.,
             "optimizer_weight_decay ({decay}) and scheduler_decay_lr ({last}) must not be negative"
         );
-        ensure!(it.scheduler_decay_steps > 0, "scheduler_decay_steps must be positive");
-        if steps < it.scheduler_decay_steps {
-            let share = steps as f64 / it.scheduler_decay_steps as f64;
-            it.scheduler_warmup_steps = (it.scheduler_warmup_steps as f64 * share) as usize;
-            it.scheduler_decay_steps = steps;
+        ensure!(self.scheduler_decay_steps > 0, "scheduler_decay_steps must be positive");
+        Ok(())
+    }
+
+    /// A schedule that is longer than the run shrinks to fit it.
+    pub fn for_run_of(mut self, steps: usize) -> Self {
+        if steps < self.scheduler_decay_steps {
+            let share = steps as f64 / self.scheduler_decay_steps as f64;
+            self.scheduler_warmup_steps = (self.scheduler_warmup_steps as f64 * share) as usize;
+            self.scheduler_decay_steps = steps;
         }
-        Ok(it)
+        self
     }
 
     /// Steps count from 0.
@@ -50,7 +64,7 @@ impl Optimizer {
         let (peak, last) = (self.optimizer_lr, self.scheduler_decay_lr);
         let (warmup, decay) = (self.scheduler_warmup_steps, self.scheduler_decay_steps);
         if step < warmup {
-            return peak * (step + 1) as f64 / (warmup + 1) as f64;
+            return peak * (step + 1) as f64 / (warmup as f64 + 1.);
         }
         last + (peak - last) * 0.5 * (1. + (PI * step.min(decay) as f64 / decay as f64).cos())
     }

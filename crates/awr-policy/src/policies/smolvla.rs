@@ -3,69 +3,84 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use awr_core::{Role, files::read_json, siglip::SiglipConfig};
 use awr_kernels::Heads;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Conditioning, Inputs, Network, Observations, Sizes,
-    decoder::{Decoder, DecoderConfig},
-    layers::{Linear, Tuning},
-    vla::{Expert, ExpertConfig, Prefix, TowerConfig, check_widths, keep_tower},
-};
 use crate::{
-    Description,
-    folder::read_json,
-    ops::{Activation, Engine, Mask, Norm, Rows},
-    parameters::{Builder, Init, Pass},
+    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, TokenizerSpec, Widths, check_counts},
+    network::{Conditioning, Inputs, Network, Observations, Sizes},
+    nn::{
+        decoder::{Decoder, DecoderConfig},
+        layers::{Linear, Tuning},
+        vla::{Expert, ExpertConfig, Prefix, check_widths, keep_tower},
+    },
+    ops::{Activation, Backend, Mask, Norm, Rows},
+    optimizer::Optimizer,
+    parameters::{Builder, ForwardContext, Init, WEIGHTS},
 };
 
 /// In a SmolVLA checkpoint, SmolVLM2's own tensor names follow this.
-pub const VLM_PREFIX: &str = "model.vlm_with_expert.vlm.";
+const VLM_PREFIX: &str = "model.vlm_with_expert.vlm.";
 const EXPERT: &str = "model.vlm_with_expert.lm_expert";
+
+const INFO: PolicyInfo = PolicyInfo {
+    name: "smolvla",
+    base: Some("lerobot/smolvla_base"),
+    needs_base: false,
+    acting: Role::SmolVlaActing,
+    in_lerobot: true,
+    steps: 20_000,
+    batch_size: 64,
+    optimizer: Optimizer::DEFAULT,
+    shaping: &[
+        "max_state_dim",
+        "max_action_dim",
+        "attention_mode",
+        "num_vlm_layers",
+        "self_attn_every_n_layers",
+        "expert_width_multiplier",
+        "min_period",
+        "max_period",
+    ],
+    models: &["vlm_model_name"],
+};
 
 /// The names and defaults are LeRobot's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct SmolVlaSettings {
-    pub chunk_size: usize,
-    pub n_action_steps: usize,
-    pub max_state_dim: usize,
-    pub max_action_dim: usize,
+#[serde(default)]
+pub struct Settings {
+    chunk_size: usize,
+    n_action_steps: usize,
+    max_state_dim: usize,
+    max_action_dim: usize,
     /// Width and height.
-    pub resize_imgs_with_padding: [usize; 2],
-    pub tokenizer_max_length: usize,
+    resize_imgs_with_padding: [usize; 2],
+    tokenizer_max_length: usize,
     /// Of the sampler.
-    pub num_steps: usize,
-    pub train_state_proj: bool,
-    pub optimizer_lr: f64,
-    pub optimizer_betas: [f64; 2],
-    pub optimizer_eps: f64,
-    pub optimizer_weight_decay: f64,
-    pub optimizer_grad_clip_norm: f64,
-    pub scheduler_warmup_steps: usize,
-    pub scheduler_decay_steps: usize,
-    pub scheduler_decay_lr: f64,
-    pub vlm_model_name: String,
-    pub attention_mode: AttentionMode,
+    num_steps: usize,
+    train_state_proj: bool,
+    vlm_model_name: String,
+    attention_mode: AttentionMode,
     /// Zero or less: as many as the VLM keeps.
-    pub num_expert_layers: i64,
+    num_expert_layers: i64,
     /// Zero or less: all.
-    pub num_vlm_layers: i64,
+    num_vlm_layers: i64,
     /// Zero or less: none.
-    pub self_attn_every_n_layers: i64,
-    pub expert_width_multiplier: f64,
-    pub min_period: f64,
-    pub max_period: f64,
+    self_attn_every_n_layers: i64,
+    expert_width_multiplier: f64,
+    min_period: f64,
+    max_period: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum AttentionMode {
+enum AttentionMode {
     CrossAttn,
     SelfAttn,
 }
 
-impl Default for SmolVlaSettings {
+impl Default for Settings {
     fn default() -> Self {
         Self {
             chunk_size: 50,
@@ -76,14 +91,6 @@ impl Default for SmolVlaSettings {
             tokenizer_max_length: 48,
             num_steps: 10,
             train_state_proj: true,
-            optimizer_lr: 1e-4,
-            optimizer_betas: [0.9, 0.95],
-            optimizer_eps: 1e-8,
-            optimizer_weight_decay: 1e-10,
-            optimizer_grad_clip_norm: 10.,
-            scheduler_warmup_steps: 1000,
-            scheduler_decay_steps: 30_000,
-            scheduler_decay_lr: 2.5e-6,
             vlm_model_name: "HuggingFaceTB/SmolVLM2-500M-Video-Instruct".into(),
             attention_mode: AttentionMode::CrossAttn,
             num_expert_layers: -1,
@@ -96,12 +103,56 @@ impl Default for SmolVlaSettings {
     }
 }
 
+impl Architecture for Settings {
+    fn info(&self) -> &'static PolicyInfo {
+        &INFO
+    }
+
+    fn chunking(&self) -> Chunking {
+        let Self { chunk_size, n_action_steps, num_steps: sampler_steps, .. } = *self;
+        Chunking { chunk_size, n_action_steps, sampler_steps }
+    }
+
+    fn check(&self) -> Result<()> {
+        let ([width, height], multiplier) = (self.resize_imgs_with_padding, self.expert_width_multiplier);
+        ensure!(width == height, "resize_imgs_with_padding is [{width}, {height}], but must be a square");
+        ensure!(
+            multiplier > 0. && multiplier <= 4.,
+            "expert_width_multiplier is {multiplier}, but must be in (0, 4]"
+        );
+        check_counts(&[
+            ("num_steps", self.num_steps),
+            ("max_state_dim", self.max_state_dim),
+            ("max_action_dim", self.max_action_dim),
+            ("tokenizer_max_length", self.tokenizer_max_length),
+            ("resize_imgs_with_padding", width),
+        ])
+    }
+
+    fn build(&self, builder: &mut Builder, widths: Widths, vlm: Option<&Path>) -> Result<Box<dyn Network>> {
+        Ok(Box::new(SmolVla::new(builder, self, widths, vlm)?))
+    }
+
+    fn image_encoder(&self, checkpoint: Option<&Path>) -> Result<EncoderSpec> {
+        let (model, [size, _]) = (self.vlm_model_name.clone(), self.resize_imgs_with_padding);
+        Ok(EncoderSpec::SmolVlm { model, size, within: checkpoint.map(|it| (it.join(WEIGHTS), VLM_PREFIX)) })
+    }
+
+    fn tokenizer(&self) -> Option<TokenizerSpec> {
+        Some(TokenizerSpec { model: self.vlm_model_name.clone(), max_tokens: self.tokenizer_max_length })
+    }
+
+    fn vlm(&self) -> Option<(&str, &'static str)> {
+        Some((&self.vlm_model_name, VLM_PREFIX))
+    }
+}
+
 /// What is needed of SmolVLM2's `config.json`.
 #[derive(Deserialize)]
 struct VlmConfig {
     scale_factor: usize,
     text_config: TextConfig,
-    vision_config: TowerConfig,
+    vision_config: SiglipConfig,
 }
 
 #[derive(Deserialize)]
@@ -121,15 +172,15 @@ fn positive(count: i64) -> Option<usize> {
     usize::try_from(count).ok().filter(|&count| count > 0)
 }
 
-impl SmolVlaSettings {
+impl Settings {
     fn tokens_per_image(&self, vlm: &VlmConfig) -> Result<usize> {
-        let ([width, height], cell) =
+        let ([side, _], cell) =
             (self.resize_imgs_with_padding, vlm.vision_config.patch_size * vlm.scale_factor);
         ensure!(
-            width == height && width > 0 && width.is_multiple_of(cell),
-            "resize_imgs_with_padding is [{width}, {height}], but must be a square with a multiple of {cell} a side"
+            side.is_multiple_of(cell),
+            "resize_imgs_with_padding is {side} a side, but must be a multiple of {cell}"
         );
-        Ok((width / cell).pow(2))
+        Ok((side / cell).pow(2))
     }
 
     fn language_model(&self, text: &TextConfig, image_tokens: usize) -> Result<DecoderConfig> {
@@ -158,11 +209,11 @@ impl SmolVlaSettings {
 
     fn expert(&self, language_model: DecoderConfig) -> Result<DecoderConfig> {
         let multiplier = self.expert_width_multiplier;
-        ensure!(
-            multiplier > 0. && multiplier <= 4.,
-            "expert_width_multiplier is {multiplier}, but must be in (0, 4]"
-        );
         let width = (language_model.width as f64 * multiplier) as usize;
+        ensure!(
+            width >= 4 && width.is_multiple_of(2),
+            "expert_width_multiplier ({multiplier}) makes the expert {width} wide, but that must be even and over 2"
+        );
         Ok(DecoderConfig { width, mlp_width: (2 * width / 3 * 4).next_multiple_of(256), ..language_model })
     }
 
@@ -173,7 +224,7 @@ impl SmolVlaSettings {
     }
 }
 
-pub struct SmolVla {
+struct SmolVla {
     sizes: Sizes,
     prefix: Prefix,
     text_model: Decoder,
@@ -182,17 +233,17 @@ pub struct SmolVla {
 }
 
 impl SmolVla {
-    pub fn new(
+    fn new(
         builder: &mut Builder,
-        settings: &SmolVlaSettings,
-        description: &Description,
+        settings: &Settings,
+        widths: Widths,
         vlm_folder: Option<&Path>,
     ) -> Result<Self> {
-        let SmolVlaSettings { chunk_size, max_state_dim, max_action_dim, .. } = *settings;
-        check_widths(description, max_state_dim, max_action_dim)?;
+        let Settings { chunk_size, max_state_dim, max_action_dim, .. } = *settings;
+        check_widths(widths, max_state_dim, max_action_dim)?;
         let vlm_folder = vlm_folder.with_context(|| format!("smolvla needs {}", settings.vlm_model_name))?;
         let vlm: VlmConfig = read_json(&vlm_folder.join("config.json"))?;
-        let image_tokens = description.cameras.len() * settings.tokens_per_image(&vlm)?;
+        let image_tokens = widths.cameras * settings.tokens_per_image(&vlm)?;
         let text = settings.language_model(&vlm.text_config, image_tokens)?;
         let (width, vocabulary) = (text.width, vlm.text_config.vocab_size);
 
@@ -228,7 +279,7 @@ impl SmolVla {
         let sizes = Sizes {
             features: image_tokens * width,
             action_width: max_action_dim,
-            floats_per_sample: prefix_tokens * (2 * text.context_floats() + text.layer_floats())
+            floats_per_sample: prefix_tokens * (2 * text.cache_floats() + text.layer_floats())
                 + text.layers * (text.layer_floats() + chunk_size * narrow.layer_floats()),
             backward_through_frozen: settings.train_state_proj,
         };
@@ -245,15 +296,16 @@ impl Network for SmolVla {
         self.prefix.lay_out(observations)
     }
 
-    fn observe(&self, engine: &Engine, inputs: Inputs) -> Conditioning<'_> {
-        let (rows, state) = (Rows::new(inputs.lengths), inputs.state.tensor(engine));
-        let prefix = self.text_model.begin(&Pass::frozen(engine), inputs.tokens.tensor(engine), &rows);
+    fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
+        let (rows, state) = (Rows::new(inputs.lengths), backend.array(inputs.state));
+        let prefix =
+            self.text_model.begin(&ForwardContext::frozen(backend), backend.array(inputs.tokens), &rows);
         let one_each = Rows::uniform(rows.samples(), 1);
-        Box::new(move |pass| {
+        Box::new(move |ctx| {
             // The state token goes through the frozen layers, which pass its gradient back to `state_proj`.
-            let token = self.state_proj.forward(&pass, &state);
-            let context = self.text_model.extend(&pass, prefix.clone(), token, &one_each);
-            self.expert.velocity(pass, context)
+            let token = self.state_proj.forward(&ctx, &state);
+            let cache = self.text_model.extend(&ctx, prefix.clone(), token, &one_each);
+            self.expert.velocity(ctx, cache)
         })
     }
 }

@@ -1,0 +1,155 @@
+//! The trait that a policy implements. Nothing outside `policies/` asks which policy it has.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use awr_core::{Role, siglip::SiglipConfig};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use crate::{network::Network, optimizer::Optimizer, parameters::Builder};
+
+/// Settings by name, as a config has them.
+pub type Fields = Map<String, Value>;
+
+/// What holds for a policy whatever its settings.
+pub struct PolicyInfo {
+    pub name: &'static str,
+    /// The checkpoint that training starts from by default.
+    pub base: Option<&'static str>,
+    /// Whether it can only start from a checkpoint.
+    pub needs_base: bool,
+    pub acting: Role,
+    pub in_lerobot: bool,
+    /// Of a usual run, as is the batch size.
+    pub steps: usize,
+    pub batch_size: usize,
+    pub(crate) optimizer: Optimizer,
+    /// The settings that shape the weights, which training from a checkpoint cannot change.
+    pub(crate) shaping: &'static [&'static str],
+    /// The settings that name another model. The same model may go by another name, such as a folder's.
+    pub(crate) models: &'static [&'static str],
+}
+
+/// The frozen model whose features a policy takes. A `model` is a Hub id or a folder; images are square.
+#[derive(Clone, Debug, PartialEq)]
+pub enum EncoderSpec {
+    Dinov2 {
+        model: String,
+        size: usize,
+    },
+    SmolVlm {
+        model: String,
+        size: usize,
+        /// A policy's own copy of the weights: the file, and what precedes SmolVLM2's tensor names in it.
+        within: Option<(PathBuf, &'static str)>,
+    },
+    PaliGemma {
+        weights: PathBuf,
+        /// The modules' names in `weights`.
+        tower: String,
+        projector: String,
+        config: SiglipConfig,
+        token_width: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TokenizerSpec {
+    /// A Hub id or a folder.
+    pub model: String,
+    pub max_tokens: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Chunking {
+    pub chunk_size: usize,
+    /// How many actions of a chunk the robot executes.
+    pub n_action_steps: usize,
+    pub sampler_steps: usize,
+}
+
+/// The sizes of one frame's data.
+#[derive(Clone, Copy)]
+pub struct Widths {
+    pub cameras: usize,
+    /// Of all cameras together. Only a network that takes any number of them is sure to be told.
+    pub features: usize,
+    pub state: usize,
+    pub environment: usize,
+    pub action: usize,
+}
+
+/// A policy's own settings, and all that follows from them. The optimizer's are kept apart.
+pub trait Architecture: Send + Sync {
+    fn info(&self) -> &'static PolicyInfo;
+
+    fn chunking(&self) -> Chunking;
+
+    /// What can be refused without opening a file.
+    fn check(&self) -> Result<()>;
+
+    /// `vlm` is the folder of [`Architecture::vlm`].
+    fn build(&self, builder: &mut Builder, widths: Widths, vlm: Option<&Path>) -> Result<Box<dyn Network>>;
+
+    /// `checkpoint` is the policy that is started from or served.
+    fn image_encoder(&self, checkpoint: Option<&Path>) -> Result<EncoderSpec>;
+
+    fn uses_images(&self) -> bool {
+        true
+    }
+
+    fn uses_environment_state(&self) -> bool {
+        false
+    }
+
+    fn tokenizer(&self) -> Option<TokenizerSpec> {
+        None
+    }
+
+    /// The model that the policy is built around, and what precedes that model's tensor names in the policy.
+    fn vlm(&self) -> Option<(&str, &'static str)> {
+        None
+    }
+
+    /// Parts of tensor names, each with what some checkpoints have in its place.
+    fn aliases(&self) -> &'static [[&'static str; 2]] {
+        &[]
+    }
+
+    /// Turns our settings into those of `config.json`.
+    fn export_config(&self, _config: &mut Fields) {}
+
+    /// The inverse. `tokenizer` is the one that the policy's processors name.
+    fn import_config(&self, _config: &mut Fields, _tokenizer: Option<String>) {}
+
+    /// Whether LeRobot's pipelines for the policy have the steps for relative actions.
+    fn has_relative_steps(&self) -> bool {
+        false
+    }
+}
+
+/// Reads one policy's settings, and gives them as fields too, with the defaults filled in.
+pub type Parse = fn(&Fields) -> serde_json::Result<(Arc<dyn Architecture>, Fields)>;
+
+pub fn parse<A: Architecture + Serialize + DeserializeOwned + 'static>(
+    fields: &Fields,
+) -> serde_json::Result<(Arc<dyn Architecture>, Fields)> {
+    let settings = A::deserialize(fields)?;
+    let fields = fields_of(&settings);
+    Ok((Arc::new(settings), fields))
+}
+
+pub fn fields_of(settings: &impl Serialize) -> Fields {
+    serde_json::to_value(settings).and_then(serde_json::from_value).expect("settings are a table")
+}
+
+pub fn check_counts(counts: &[(&str, usize)]) -> Result<()> {
+    for (name, count) in counts {
+        ensure!((1..=4096).contains(count), "{name} is {count}, but must be from 1 to 4096");
+    }
+    Ok(())
+}

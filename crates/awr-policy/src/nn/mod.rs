@@ -1,0 +1,5 @@
+//! The layers that policies are built from.
+
+pub mod decoder;
+pub mod layers;
+pub mod vla;

@@ -1,0 +1,87 @@
+//! How long a run is, how it is cut into passes, and where it starts.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{architecture::PolicyInfo, network::Sizes, ops::Backend};
+
+/// What the passes that run at one time should hold, unless the settings say otherwise.
+const CPU_PASS_BYTES: usize = 1 << 30;
+const GPU_PASS_BYTES: usize = 6 << 30;
+const MAX_BATCH_SIZE: usize = 1 << 16;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrainSettings {
+    /// `None` is the policy's usual number, as for the batch size.
+    pub steps: Option<usize>,
+    pub batch_size: Option<usize>,
+    /// Samples per pass; their gradients add up to the batch's. `None` is as many as fit in about
+    /// 1 GB on a CPU and 6 GB on a GPU.
+    pub micro_batch_size: Option<usize>,
+    pub seed: u64,
+    /// The most frames that the held-out error is measured on.
+    pub held_out_frames: usize,
+}
+
+impl Default for TrainSettings {
+    fn default() -> Self {
+        Self { steps: None, batch_size: None, micro_batch_size: None, seed: 0, held_out_frames: 128 }
+    }
+}
+
+/// Where the starting weights are.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Start {
+    /// The folder of [`PolicySettings::vlm`](crate::PolicySettings::vlm). With `init`, only its `config.json` is read.
+    pub vlm: Option<PathBuf>,
+    /// A policy's folder, LeRobot's or ours.
+    pub init: Option<PathBuf>,
+}
+
+/// [`TrainSettings`], with the defaults filled in.
+#[derive(Clone, Copy)]
+pub struct RunSettings {
+    pub steps: usize,
+    pub batch_size: usize,
+    pub micro_batch_size: usize,
+    /// Whether the passes are small enough for all weightings to make theirs at once.
+    pub side_by_side: bool,
+    pub seed: u64,
+    pub held_out_frames: usize,
+}
+
+impl RunSettings {
+    pub fn new(
+        policy: &PolicyInfo,
+        train: &TrainSettings,
+        sizes: Sizes,
+        backends: &[Backend],
+        weightings: usize,
+    ) -> Result<Self> {
+        let steps = train.steps.unwrap_or(policy.steps);
+        let batch_size = train.batch_size.unwrap_or(policy.batch_size);
+        ensure!(steps > 0, "steps must be at least 1");
+        ensure!(
+            (backends.len()..=MAX_BATCH_SIZE).contains(&batch_size),
+            "batch_size is {batch_size}, but must be from {} to {MAX_BATCH_SIZE}",
+            backends.len()
+        );
+        ensure!(train.micro_batch_size != Some(0), "micro_batch_size must be at least 1");
+        let (backend, share) = (&backends[0], batch_size.div_ceil(backends.len()));
+        let room = if backend.is_gpu() { GPU_PASS_BYTES } else { CPU_PASS_BYTES };
+        let fitting = (room / (backend.bytes_per_activation() * sizes.floats_per_sample)).max(1);
+        let even = share.div_ceil(share.div_ceil(fitting));
+        let micro_batch_size = train.micro_batch_size.unwrap_or(even).min(share);
+        let side_by_side = !backend.is_gpu() && micro_batch_size * weightings <= fitting;
+        let TrainSettings { seed, held_out_frames, .. } = *train;
+        Ok(Self { steps, batch_size, micro_batch_size, side_by_side, seed, held_out_frames })
+    }
+
+    /// The fewest weightings that a thread takes on.
+    pub fn weightings_per_job(&self) -> usize {
+        if self.side_by_side { 1 } else { usize::MAX }
+    }
+}
