@@ -53,6 +53,7 @@ def run() -> Iterator[Result]:
         "sample_weighting.type": "rabc",
         "sample_weighting.score_name": OurProgress.name,
         "sample_weighting.signal_name": "progress",
+        "trackio.enable": "false",
         "output_dir": out,
         "steps": STEPS,
         "batch_size": 8,

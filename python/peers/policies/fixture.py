@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from peers.policies.peer import Peer, unpack
-from peers.policies.robot import STATE, TASKS, Robot
+from peers.policies.robot import STATE, TASKS, Robot, array2
 from peers.policies.stock import Stock
 
 # One must be padded in height and one in width; one is enlarged and one shrunk.
@@ -49,8 +49,8 @@ def write_fixture(peer: Peer, folder: Path) -> None:
         "noise": stock.noise(np.random.default_rng(0)),
     }
     expected = {
-        "state": robot.state.tolist(),
-        "action": robot.action.tolist(),
+        "state": array2(robot.state),
+        "action": array2(robot.action),
         "episodes": [{"start": rows.start, "end": rows.stop} for rows in robot.episodes],
         "tasks": peer.task_tokens(),
         "features": features[0].tolist(),

@@ -20,6 +20,11 @@ CAMERAS = {"observation.images.wrist": (3, 72, 128), "observation.images.front":
 Batch = dict[str, Any]
 
 
+def array2(rows: Tensor) -> dict[str, Any]:
+    """As our `Array2` is serialised."""
+    return {"width": rows.shape[1], "values": rows.flatten().tolist()}
+
+
 @dataclass
 class Robot:
     """Episodes of smooth motion in degrees. They take turns at the tasks; frames cycle through the images."""
@@ -81,8 +86,8 @@ class Robot:
         whole = {
             "precision": "f32",
             "arms": [{"name": "bc", "weights": [1 for _ in frames]}],
-            "state": {"width": JOINTS, "values": self.state.flatten().tolist()},
-            "action": {"width": JOINTS, "values": self.action.flatten().tolist()},
+            "state": array2(self.state),
+            "action": array2(self.action),
             "episodes": [{"start": rows.start, "end": rows.stop} for rows in self.episodes],
             "held_out": [],
             "tasks": tokens,
