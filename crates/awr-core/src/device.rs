@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub enum Device {
     #[default]
     Cpu,
@@ -48,5 +48,15 @@ impl TryFrom<String> for Device {
 
     fn try_from(name: String) -> Result<Self, String> {
         name.parse()
+    }
+}
+
+impl From<Device> for String {
+    fn from(device: Device) -> Self {
+        match device {
+            Device::Cpu => "cpu".into(),
+            Device::Cuda(_) => format!("cuda:{}", Vec::from_iter(device.gpus().map(|gpu| gpu.to_string())).join(",")),
+            Device::Rehearsal(count) => format!("rehearsal:{count}"),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What is known of each episode before it is weighted.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,7 +9,8 @@ use crate::topreward::Curve;
 
 #[derive(Clone, Copy)]
 pub struct Demonstration<'a> {
-    pub id: usize,
+    /// For messages.
+    pub name: &'a (dyn Display + Sync),
     pub task: &'a str,
     pub length: usize,
     /// `[length, width]`; the width may be 0.
@@ -20,6 +21,8 @@ pub struct Demonstration<'a> {
     pub curve: Option<&'a Curve>,
     /// A [`minmax_pool`](crate::minmax_pool) row for each of [`feature_frames`]; empty if not annotated.
     pub features: &'a [f32],
+    /// Whether the camera is black or frozen in some of it. Then its curve and features show nothing.
+    pub camera_fails: bool,
     /// What the user or the dataset says. It overrides our estimate.
     pub failed: Option<bool>,
 }
@@ -34,16 +37,16 @@ pub struct Evidence<'a> {
 
 impl<'a> Demonstration<'a> {
     pub(crate) fn annotated_curve(&self) -> Result<&'a Curve> {
-        self.curve.with_context(|| format!("episode {} has no scores; run `awr annotate` first", self.id))
+        self.curve.with_context(|| format!("episode {} has no scores; run `awr annotate` first", self.name))
     }
 }
 
 impl<'a> Evidence<'a> {
-    /// The positions in `episodes` of each task's episodes.
-    pub(crate) fn tasks(&self) -> BTreeMap<&'a str, Vec<usize>> {
+    /// The positions in `episodes` of each task's episodes. Those whose camera fails are kept apart.
+    pub(crate) fn tasks(&self) -> BTreeMap<(&'a str, bool), Vec<usize>> {
         let mut tasks = BTreeMap::<_, Vec<_>>::new();
         for (position, episode) in self.episodes.iter().enumerate() {
-            tasks.entry(episode.task).or_default().push(position);
+            tasks.entry((episode.task, episode.camera_fails)).or_default().push(position);
         }
         tasks
     }
@@ -53,7 +56,7 @@ impl<'a> Evidence<'a> {
         ensure!(self.fps.is_finite() && self.fps > 0.0, "the frame rate is {}; it must be above 0", self.fps);
         let mut widths = [None; 3];
         for episode in self.episodes {
-            let (id, length) = (episode.id, episode.length);
+            let (id, length) = (episode.name, episode.length);
             ensure!(length > 0, "episode {id} has no frames");
             let tables = [
                 ("state", episode.state, length),

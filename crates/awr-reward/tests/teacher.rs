@@ -46,7 +46,8 @@ fn noisy_truth_teaches_better_than_a_clock() {
     let episodes: Vec<Demonstration> = inputs
         .iter()
         .map(|(episode, curve, features)| Demonstration {
-            id: episode.id,
+            name: &episode.id,
+camera_fails: false,
             task: episode.task(),
             length: episode.len(),
             state: &episode.state.values,

@@ -132,11 +132,22 @@ fn a_weighting_that_equals_bc_says_so() {
 }
 
 #[test]
+fn an_episode_whose_camera_fails_is_not_judged_and_does_not_disturb_the_others() {
+    let mut takes = takes(11);
+    takes[10].features.fill(0.0);
+    let mut episodes: Vec<_> = takes.iter().map(Take::demonstration).collect();
+    episodes[10].camera_fails = true;
+    let found = calibrate(&Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }).unwrap();
+    let others = with_evidence(&takes[..10], false, |evidence| calibrate(evidence).unwrap());
+    assert_eq!((&found.progress[..10], found.outcome[10]), (&others.progress[..], 1.0));
+}
+
+#[test]
 fn bad_evidence_is_refused() {
     let mut takes = takes(8);
     let refuse = |weighting, spoil: fn(&mut Demonstration)| {
         let mut episodes: Vec<_> =
-            takes.iter().enumerate().map(|(id, take)| take.demonstration(id)).collect();
+            takes.iter().map(Take::demonstration).collect();
         episodes.iter_mut().for_each(spoil);
         refusal(weighting, &Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }, &SETTINGS)
     };

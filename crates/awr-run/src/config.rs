@@ -1,4 +1,4 @@
-//! Settings. One that is `None` was not given, and falls to the run folder's record or to its default.
+//! Settings. One that is `None` was not given, and falls to what the run folder remembers or to its default.
 
 use std::{
     collections::BTreeMap,
@@ -11,10 +11,10 @@ use awr_policy::PolicySettings;
 pub use awr_policy::policy_names;
 use awr_reward::{RewardSettings, Weighting};
 use awr_vlm::remote;
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
-use crate::ids::Ids;
+use crate::ids::{Episodes, Ids};
 
 const PRESETS: [(&str, &str); 3] = [
     ("demo", include_str!("../../../configs/demo.toml")),
@@ -28,17 +28,23 @@ const SIZE_LIMIT: u64 = 1 << 20;
 /// The most prefixes, and the most frames, of one video.
 const FRAME_LIMIT: usize = 1024;
 
-#[derive(Default, Deserialize)]
+/// Settings by their full keys, such as `train.steps`.
+pub(crate) type Layer = BTreeMap<String, Value>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Config {
-    /// Whether this came from a file or a preset.
+    /// The file or preset that this came from.
     #[serde(skip)]
-    pub is_given: bool,
+    pub name: String,
+    /// Whether `annotate.model` came from a run folder, and not from the user.
+    #[serde(skip)]
+    pub model_is_remembered: bool,
     pub device: Option<Device>,
     pub precision: Option<PrecisionPolicy>,
     pub dataset: DatasetConfig,
     pub annotate: AnnotateConfig,
-    pub remote: remote::Settings,
+    pub remote: Map<String, Value>,
     pub weights: WeightsConfig,
     pub train: TrainConfig,
     /// A table for each policy, by its name.
@@ -46,16 +52,19 @@ pub struct Config {
     pub policies: BTreeMap<String, Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DatasetConfig {
-    pub episodes: Option<Ids>,
+    pub episodes: Option<Episodes>,
     pub task: Option<String>,
     pub failed: Option<Ids>,
-    pub skip_broken: bool,
+    pub succeeded: Option<Ids>,
+pub skip_broken: Option<bool>,
+pub state_columns: Option<Vec<String>>,
+pub action_columns: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AnnotateConfig {
     pub model: Option<String>,
@@ -65,14 +74,14 @@ pub struct AnnotateConfig {
     pub image_size: Option<usize>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WeightsConfig {
     pub tau: Option<f64>,
     pub delta_max: Option<f64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainConfig {
     pub policy: Option<String>,
@@ -84,9 +93,10 @@ pub struct TrainConfig {
     pub seed: Option<u64>,
     pub progress: Option<PathBuf>,
     pub cameras: Option<Vec<String>>,
-    pub image_transforms: bool,
+    pub image_transforms: Option<bool>,
     pub held_out_episodes: Option<usize>,
     pub checkpoint_seconds: Option<u64>,
+pub snapshots: Option<usize>,
 }
 
 impl Config {
@@ -111,13 +121,54 @@ impl Config {
             ensure!(policy_names().contains(&&key[..]), "{}: `{key}` is none of {}", unusable(), keys());
             PolicySettings::new(key, table).with_context(unusable)?;
         }
-        Ok(Self { is_given: true, ..config })
+        config.remote().with_context(unusable)?;
+        Ok(Self { name: name.to_string(), ..config })
+    }
+
+    /// The settings that are given. A path becomes absolute, so that it holds from any folder.
+    pub(crate) fn layer(&self) -> Result<Layer> {
+        // JSON has no NaN, so this is the last chance to refuse one.
+        self.reward().check()?;
+        let mut layer = Layer::new();
+        for (name, value) in serde_json::from_value::<Layer>(serde_json::to_value(self)?)? {
+            match value {
+                Value::Object(table) => layer.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value))),
+                value => drop(layer.insert(name, value)),
+            }
+        }
+        layer.retain(|_, value| !value.is_null());
+        for key in ["annotate.model", "train.init", "train.progress"] {
+            if let Some(path) = layer.get(key).and_then(|path| Path::new(path.as_str()?).canonicalize().ok()) {
+                layer.insert(key.into(), serde_json::to_value(path)?);
+            }
+        }
+        Ok(layer)
+    }
+
+    pub(crate) fn from_layer(layer: Layer) -> Result<Self> {
+        let mut tables = json!({});
+        for (key, value) in layer {
+            match key.split_once('.') {
+                Some((table, key)) => {
+                    ensure!(tables[table].is_object() || tables[table].is_null(), "`{table}` is not a table");
+                    tables[table][key] = value;
+                }
+                None => tables[key] = value,
+            }
+        }
+        let config: Self = serde_json::from_value(tables)?;
+        config.check().map(|()| config)
+    }
+
+    /// These settings, except where `flags` has others.
+    pub fn under(&self, flags: &Self) -> Result<Self> {
+        Self::from_layer(self.layer()?.into_iter().chain(flags.layer()?).collect())
     }
 
     /// What can be refused without opening anything.
-    pub fn check(&self) -> Result<()> {
-        self.weights(RewardSettings::default()).check()?;
-        self.remote.check()?;
+    fn check(&self) -> Result<()> {
+        self.reward().check()?;
+        self.remote()?.check()?;
         self.annotate.model.iter().try_for_each(|model| remote::check_name(model))?;
         for (name, value) in [("prefixes", self.annotate.prefixes), ("max-frames", self.annotate.max_frames)]
         {
@@ -129,8 +180,9 @@ impl Config {
             ensure!(value != Some(0), "--{name} is 0; choose 1 or more");
         }
         ensure!(self.dataset.task.as_ref().is_none_or(|task| !task.trim().is_empty()), "--task is empty");
-        ensure!(self.dataset.episodes.as_ref().is_none_or(|ids| !ids.0.is_empty()), "--episodes is empty");
-        let weightings = self.weightings();
+        ensure!(self.dataset.episodes != Some(Episodes::Only(Ids::default())), "--episodes is empty");
+        ensure!(self.train.snapshots.is_none_or(|count| count <= 100), "snapshots may be at most 100");
+let weightings = self.weightings();
         self.policy()?;
         ensure!(!weightings.is_empty(), "--arms is empty; name at least one, such as bc");
         if let Some(i) = (0..weightings.len()).find(|&i| weightings[..i].contains(&weightings[i])) {
@@ -139,8 +191,16 @@ impl Config {
         Ok(())
     }
 
-    pub fn weights(&self, otherwise: RewardSettings) -> RewardSettings {
-        let WeightsConfig { tau, delta_max } = self.weights;
+    pub fn remote(&self) -> Result<remote::Settings> {
+        serde_json::from_value(self.remote.clone().into()).context("[remote]")
+    }
+
+    pub fn progress_file(&self) -> Option<&Path> {
+        self.train.progress.as_deref().filter(|path| !path.as_os_str().eq_ignore_ascii_case("none"))
+    }
+
+    pub fn reward(&self) -> RewardSettings {
+        let (WeightsConfig { tau, delta_max }, otherwise) = (self.weights.clone(), RewardSettings::default());
         RewardSettings {
             tau: tau.unwrap_or(otherwise.tau),
             delta_max: delta_max.unwrap_or(otherwise.delta_max),

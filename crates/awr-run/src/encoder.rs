@@ -1,6 +1,6 @@
 //! The frozen networks that turn a frame into the features which calibration or a policy reads.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use awr_core::{Compute, PrecisionPolicy, Role};
@@ -9,7 +9,7 @@ use awr_policy::{EncoderSpec, PolicySettings};
 use awr_reward::{FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, minmax_pool};
 use awr_vlm::{Dinov2, ImageEncoder, PaliGemmaTower, Pixels, SmolVlmTower, TaskTokenizer};
 
-use crate::reporter::Reporter;
+use crate::{reporter::Reporter, start::tensors_digest};
 
 pub struct FrozenEncoder {
     pub encoder: Box<dyn ImageEncoder>,
@@ -29,7 +29,7 @@ impl FrozenEncoder {
             EncoderSpec::Dinov2 { model, size } => {
                 precision = compute.precision_of(Role::Dinov2).into();
                 let dinov2 = Dinov2::load(reporter.source(&model), size, &FEATURE_LAYERS, compute)?;
-                (Box::new(Pooled(dinov2)), format!("described {FEATURE_VERSION} {model} {size}"))
+                (Box::new(Pooled(dinov2)), format!("dinov2 {FEATURE_VERSION} {model} {size}"))
             }
             EncoderSpec::SmolVlm { model, size, within } => {
                 let (source, within) =
@@ -37,22 +37,17 @@ impl FrozenEncoder {
                 let tower = SmolVlmTower::load(source, within, size, compute)?;
                 let weights =
                     within.map_or_else(|| source.file("model.safetensors"), |(file, _)| Ok(file.into()))?;
-                (Box::new(tower), format!("smolvlm {} {size}", file_identity(&weights)?))
+                let is_tower = |name: &str| name.contains(".vision_model.") || name.contains(".connector.");
+(Box::new(tower), format!("smolvlm {} {size}", tensors_digest(&weights, is_tower)?))
             }
             EncoderSpec::PaliGemma { weights, tower, projector, config, token_width } => {
-                let tower =
-                    PaliGemmaTower::load(&weights, [&tower, &projector], &config, token_width, compute)?;
-                (Box::new(tower), format!("paligemma {} {}", file_identity(&weights)?, config.image_size))
+                let digest = tensors_digest(&weights, |name| name.starts_with(&tower) || name.starts_with(&projector))?;
+let tower = PaliGemmaTower::load(&weights, [&tower, &projector], &config, token_width, compute)?;
+                (Box::new(tower), format!("paligemma {digest} {}", config.image_size))
             }
         };
         Ok(Self { encoder, identity: format!("{network} {precision}"), precision })
     }
-}
-
-fn file_identity(path: &Path) -> Result<String> {
-    let metadata = path.metadata()?;
-    let modified = metadata.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
-    Ok(format!("{} {}", metadata.len(), modified.as_nanos()))
 }
 
 /// DINOv2's tokens, pooled into one.

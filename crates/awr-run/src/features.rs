@@ -1,37 +1,35 @@
 //! Frozen image features, computed once and kept on disk: a file of plain numbers per episode and camera.
 
-use std::{
-    fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
-    io::{Read, Seek, SeekFrom},
-    path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering},
-    time::Instant,
-};
+use std::{fs::File, io::{Read, Seek, SeekFrom}, path::PathBuf, sync::atomic::{AtomicUsize, Ordering}, time::Instant};
 
 use anyhow::{Context, Result};
-use awr_core::{Precision, files::write_atomically_with};
-use awr_data::{Camera, Dataset, Episode, Image};
+use awr_core::{Compute, Precision, files::write_atomically_with};
+use awr_data::{Digest, Image};
+use awr_reward::feature_frames;
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, slice::HalfFloatSliceExt};
+use rayon::prelude::*;
 
-use crate::{encoder::FrozenEncoder, run::Run};
+use crate::{datasets::RunEpisode, encoder::FrozenEncoder, folder::{Scoring, video_id}, run::Run};
 
 /// Frames decoded before they are encoded together.
 const BATCH: usize = 12;
 /// Episodes worked on at once, at most, so that one decodes while another is in the network.
 const WORKERS: usize = 8;
 
-#[derive(Clone, Copy, Hash)]
-pub enum Frames {
-    All,
-    ForCalibration,
+/// One episode, through one camera.
+pub struct Entry {
+    pub episode: RunEpisode,
+    pub camera: String,
+    pub video: Digest,
+    frames: Vec<usize>,
+    path: PathBuf,
 }
 
 pub struct FeatureCache {
-    folder: PathBuf,
-    frames: Frames,
-    fps: f64,
+    pub frozen: FrozenEncoder,
+    /// Each episode's cameras in turn.
+    pub entries: Vec<Entry>,
     /// Per frame.
     values: usize,
     /// Whether values are stored as `f32`, rather than as `bf16`.
@@ -39,68 +37,62 @@ pub struct FeatureCache {
 }
 
 impl FeatureCache {
-    /// Also removes what was cached from other versions of the dataset.
-    pub fn open(run: &Run, frozen: &FrozenEncoder, frames: Frames) -> Result<Self> {
-        let fingerprint = run.dataset.fingerprint()?;
-        for entry in fs::read_dir(run.folder.join("features")).into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let is_ours =
-                name.len() == fingerprint.len() && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-            if is_ours && name != fingerprint {
-                run.remove(Path::new("features").join(name))?;
-            }
-        }
-        let mut hasher = DefaultHasher::new();
-        (&frozen.identity, frames).hash(&mut hasher);
+    /// Filled, with the frames that calibration reads.
+    pub fn for_calibration(run: &Run, scoring: &Scoring, episodes: &[RunEpisode]) -> Result<Self> {
+        let compute = Compute { device: run.config.device(), precision: scoring.model.precision };
+        let (frozen, fps) = (FrozenEncoder::for_calibration(compute, &*run.reporter)?, run.datasets.fps());
+        let cache = Self::open(run, frozen, std::slice::from_ref(&scoring.camera), episodes, |length| feature_frames(length, fps))?;
+        cache.fill(run).map(|()| cache)
+    }
+
+    /// `frames` says which to keep of an episode of some length.
+    pub fn open(
+        run: &Run,
+        frozen: FrozenEncoder,
+        cameras: &[String],
+        episodes: &[RunEpisode],
+        frames: impl Fn(usize) -> Vec<usize> + Sync,
+    ) -> Result<Self> {
         let [tokens, width] = frozen.encoder.shape();
-        Ok(Self {
-            folder: run.folder.join("features").join(fingerprint).join(format!("{:016x}", hasher.finish())),
-            frames,
-            fps: run.dataset.fps(),
-            values: tokens * width,
-            exact: tokens == 1 || frozen.precision == Precision::F32.into(),
-        })
+        let exact = tokens == 1 || frozen.precision == Precision::F32.into();
+        let folder = run.folder.join("features").join(Digest::of(frozen.identity.as_bytes()).to_string());
+        let entry = |(episode, camera): (&RunEpisode, &String)| {
+            let (video, frames) = (video_id(&run.folder, episode, camera)?, frames(episode.len()));
+            let path = folder.join(format!("{}.{}", video.and(&frames), if exact { "f32" } else { "bf16" }));
+            Ok(Entry { episode: episode.clone(), camera: camera.clone(), video, frames, path })
+        };
+        let pairs = episodes.par_iter().flat_map_iter(|episode| cameras.iter().map(move |camera| (episode, camera)));
+        Ok(Self { entries: pairs.map(entry).collect::<Result<_>>()?, values: tokens * width, exact, frozen })
     }
 
-    fn frames(&self, length: usize) -> Vec<usize> {
-        match self.frames {
-            Frames::All => (0..length).collect(),
-            Frames::ForCalibration => awr_reward::feature_frames(length, self.fps),
-        }
-    }
-
-    fn path(&self, camera: &Camera, episode: usize) -> PathBuf {
-        let camera = camera.key.replace(['/', '\\', ':'], "_");
-        self.folder.join(format!("{camera}-{episode:06}.{}", if self.exact { "f32" } else { "bf16" }))
-    }
-
-    fn frame_bytes(&self) -> u64 {
+    pub fn frame_bytes(&self) -> u64 {
         self.values as u64 * if self.exact { 4 } else { 2 }
     }
 
-    pub fn missing<'a>(&self, cameras: &[&'a Camera], episodes: &[&'a Episode]) -> Missing<'a> {
-        let mut missing = Missing { files: vec![], frames: 0, bytes: 0 };
-        for &episode in episodes {
-            let frames = self.frames(episode.len()).len();
-            let bytes = frames as u64 * self.frame_bytes();
-            for &camera in cameras {
-                if !self.path(camera, episode.id).metadata().is_ok_and(|file| file.len() == bytes) {
-                    missing.files.push((camera, episode));
-                    missing.frames += frames;
-                    missing.bytes += bytes;
-                }
-            }
-        }
-        missing
+    fn missing(&self) -> Vec<&Entry> {
+        let bytes = |entry: &Entry| entry.frames.len() as u64 * self.frame_bytes();
+        self.entries.iter().filter(|entry| !entry.path.metadata().is_ok_and(|file| file.len() == bytes(entry))).collect()
     }
 
-    pub fn fill(&self, missing: &Missing, run: &Run, frozen: &FrozenEncoder) -> Result<()> {
-        let progress = run.reporter.progress("Image features", 0, missing.frames);
-        let next = AtomicUsize::new(0);
+    pub fn missing_frames(&self) -> usize {
+        self.missing().iter().map(|entry| entry.frames.len()).sum()
+    }
+
+    /// Judged from a few frames.
+    pub fn seconds_per_frame(&self) -> Result<f64> {
+        let (entry, start) = (&self.entries[0], Instant::now());
+        let frames = &entry.frames[..entry.frames.len().min(BATCH / 2)];
+        self.encode(entry, frames, |_| Ok(()))?;
+        Ok(start.elapsed().as_secs_f64() / frames.len() as f64)
+    }
+
+    pub fn fill(&self, run: &Run) -> Result<()> {
+        let (missing, next) = (self.missing(), AtomicUsize::new(0));
+        let progress = run.reporter.progress("Image features", 0, self.missing_frames());
         let work = || {
-            while let Some(&(camera, episode)) = missing.files.get(next.fetch_add(1, Ordering::Relaxed)) {
-                write_atomically_with(self.path(camera, episode.id), |file| {
-                    encode(&run.dataset, frozen, camera, episode, self.frames(episode.len()), |features| {
+            while let Some(entry) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
+                write_atomically_with(&entry.path, |file| {
+                    self.encode(entry, &entry.frames, |features| {
                         progress.advance(features.len() / self.values);
                         if self.exact {
                             return Ok(file.write_all(cast_slice(features))?);
@@ -109,24 +101,34 @@ impl FeatureCache {
                         Ok(file.write_all(cast_slice(&halves))?)
                     })
                 })
-                .inspect_err(|_| next.store(missing.files.len(), Ordering::Relaxed))?;
+                .inspect_err(|_| next.store(missing.len(), Ordering::Relaxed))?;
             }
             Ok(())
         };
         std::thread::scope(|scope| {
-            let workers: Vec<_> =
-                (0..rayon::current_num_threads().min(WORKERS)).map(|_| scope.spawn(work)).collect();
-            workers
-                .into_iter()
-                .try_for_each(|worker| worker.join().unwrap_or_else(|e| std::panic::resume_unwind(e)))
+            let workers: Vec<_> = (0..rayon::current_num_threads().min(WORKERS)).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|e| std::panic::resume_unwind(e)))
         })
     }
 
+    /// Hands `take` the features of these frames, a few at a time.
+    fn encode(&self, entry: &Entry, frames: &[usize], mut take: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        let (mut images, encoder) = (entry.episode.frames(&entry.camera, frames.into())?, &self.frozen.encoder);
+        loop {
+            let batch = images.by_ref().take(BATCH).map(|image| Ok(encoder.prepare(&image?)));
+            let batch = batch.collect::<Result<Vec<_>>>()?;
+            if batch.is_empty() {
+                return Ok(());
+            }
+            // Entering the thread pool once costs less than entering it for every layer.
+            take(&rayon::scope(|_| encoder.features(&batch))?)?;
+        }
+    }
+
     /// Fills `out` with the features of the cached frames from `first` on.
-    pub fn read(&self, camera: &Camera, episode: usize, first: usize, out: &mut [f32]) -> Result<()> {
-        let path = self.path(camera, episode);
+    pub fn read(&self, Entry { path, .. }: &Entry, first: usize, out: &mut [f32]) -> Result<()> {
         let mut read = || {
-            let mut file = File::open(&path)?;
+            let mut file = File::open(path)?;
             file.seek(SeekFrom::Start(first as u64 * self.frame_bytes()))?;
             if self.exact {
                 return file.read_exact(cast_slice_mut(out));
@@ -136,59 +138,20 @@ impl FeatureCache {
             halves.convert_to_f32_slice(out);
             Ok(())
         };
-        read()
-            .with_context(|| format!("cannot read {}; run the command again to make it anew", path.display()))
+        read().with_context(|| format!("cannot read {}; run the command again to make it anew", path.display()))
     }
 
-    pub fn read_episode(&self, camera: &Camera, episode: &Episode) -> Result<Vec<f32>> {
-        let mut features = vec![0.; self.frames(episode.len()).len() * self.values];
-        self.read(camera, episode.id, 0, &mut features)?;
-        Ok(features)
+    pub fn read_whole(&self, entry: &Entry) -> Result<Vec<f32>> {
+        let mut features = vec![0.; entry.frames.len() * self.values];
+        self.read(entry, 0, &mut features).map(|()| features)
     }
 
     /// One frame's features without the disk, rounded as the disk would have rounded them.
-    pub fn compute(&self, frozen: &FrozenEncoder, image: &Image, out: &mut [f32]) -> Result<()> {
-        for (out, value) in out.iter_mut().zip(frozen.encoder.features(&[frozen.encoder.prepare(image)])?) {
+    pub fn compute(&self, image: &Image, out: &mut [f32]) -> Result<()> {
+        let encoder = &self.frozen.encoder;
+        for (out, value) in out.iter_mut().zip(encoder.features(&[encoder.prepare(image)])?) {
             *out = if self.exact { value } else { bf16::from_f32(value).to_f32() };
         }
         Ok(())
-    }
-}
-
-/// What a cache lacks.
-pub struct Missing<'a> {
-    files: Vec<(&'a Camera, &'a Episode)>,
-    pub frames: usize,
-    pub bytes: u64,
-}
-
-impl Missing<'_> {
-    /// How long filling it will take, judged from a few frames.
-    pub fn seconds(&self, dataset: &Dataset, frozen: &FrozenEncoder) -> Result<f64> {
-        let Some(&(camera, episode)) = self.files.first() else { return Ok(0.) };
-        let (frames, start) = (episode.len().min(BATCH / 2), Instant::now());
-        encode(dataset, frozen, camera, episode, (0..frames).collect(), |_| Ok(()))?;
-        Ok(start.elapsed().as_secs_f64() / frames as f64 * self.frames as f64)
-    }
-}
-
-/// Hands `take` the features of these frames, a few at a time.
-fn encode(
-    dataset: &Dataset,
-    frozen: &FrozenEncoder,
-    camera: &Camera,
-    episode: &Episode,
-    frames: Vec<usize>,
-    mut take: impl FnMut(&[f32]) -> Result<()>,
-) -> Result<()> {
-    let mut images = dataset.frames(camera, episode, frames)?;
-    loop {
-        let batch = images.by_ref().take(BATCH).map(|image| Ok(frozen.encoder.prepare(&image?)));
-        let batch = batch.collect::<Result<Vec<_>>>()?;
-        if batch.is_empty() {
-            return Ok(());
-        }
-        // Entering the thread pool once costs less than entering it for every layer.
-        take(&rayon::scope(|_| frozen.encoder.features(&batch))?)?;
     }
 }

@@ -2,26 +2,23 @@
 //!
 //! Nothing here prints: results are returned, and notes and progress go to a [`Reporter`].
 
-pub mod annotate;
+mod agreement;
+mod annotate;
 pub mod config;
+pub mod datasets;
 mod encoder;
 pub mod eval;
 mod features;
+pub mod folder;
 pub mod ids;
 pub mod inference;
 mod memory;
-pub mod record;
 pub mod reporter;
 pub mod robot;
 mod run;
 pub mod scoring;
+mod start;
+pub mod tables;
 pub mod train;
 
-pub use self::{
-    annotate::annotate,
-    config::Config,
-    eval::eval,
-    reporter::Reporter,
-    run::{Options, Run, read_optional},
-    train::train,
-};
+pub use self::{annotate::annotate, config::Config, eval::eval, reporter::Reporter, run::{Options, Run}, train::train};

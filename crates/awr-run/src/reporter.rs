@@ -1,6 +1,6 @@
 //! How the pipeline tells its caller what it is doing. By default it tells nothing.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::{self, Display}, time::Duration};
 
 use awr_data::hub;
 use awr_vlm::Source;
@@ -18,12 +18,30 @@ pub trait Reporter: Send + Sync {
     fn downloads(&self) -> hub::Progress<'_> {
         &|_| {}
     }
+
+    /// While this is set, ending the program would lose work. The pipeline then asks [`Self::should_stop`] after
+    /// every step, and on a yes saves and returns [`Stopped`].
+    fn set_unsaved(&self, _unsaved: bool) {}
+
+    fn should_stop(&self) -> bool {
+        false
+    }
 }
 
 pub trait Progress: Sync {
     fn advance(&self, _parts: usize) {}
 
     fn status(&self, _text: String) {}
+}
+
+/// The error of a training that was asked to stop, and has saved this step.
+#[derive(Debug)]
+pub struct Stopped(pub usize);
+
+impl Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Stopped, and saved after step {}.", self.0)
+    }
 }
 
 pub struct Silent;

@@ -1,28 +1,26 @@
-//! A dataset, and the folder that its results go to.
+//! Datasets, the folder that their results go to, and the settings of one command.
 
-use std::{
-    fs::{self, File, TryLockError},
-    io::ErrorKind,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::{BTreeMap, HashMap}, fs::File, path::{Path, PathBuf}, sync::{Arc, Mutex, PoisonError}};
 
-use anyhow::{Context, Result, bail, ensure};
-use awr_core::files::read_json;
-use awr_data::{Camera, Dataset, Episode, Request, table::Table};
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result, ensure};
+use awr_data::{Camera, Check, Dataset, Digest, OpenOptions, Request, hub::Hub};
 
 use crate::{
-    config::Config,
-    ids::{Ids, Shard},
-    record::Record,
+    agreement,
+    config::{Config, Layer},
+    datasets::{self, Datasets, RunEpisode},
+    folder::{self, Given, Labels, Record, Remembered},
+    ids::{EpisodeId, Episodes, Ids, Shard},
     reporter::Reporter,
+    start,
 };
 
-/// What holds for one command only.
 #[derive(Default)]
 pub struct Options {
-    /// The run folder; by default, `runs/` and the dataset's name.
+    /// A config file or a preset. It and `flags` are laid over what the run folder remembers.
+    pub config: Option<Config>,
+    pub flags: Config,
+    /// The run folder; by default, `runs/` and the first dataset's name.
     pub out: Option<PathBuf>,
     /// Whether work that was done with other settings may be replaced.
     pub overwrite: bool,
@@ -31,149 +29,249 @@ pub struct Options {
 
 pub struct Run {
     pub config: Config,
-    pub reporter: Arc<dyn Reporter>,
-    pub dataset: Arc<Dataset>,
+    pub datasets: Datasets,
     pub folder: PathBuf,
-    pub overwrite: bool,
-    pub shard: Option<Shard>,
-    /// What replaces the dataset's task text, if anything does.
-    pub task: Option<String>,
-    /// Held until the program ends, however it ends.
+    pub reporter: Arc<dyn Reporter>,
+    pub(crate) overwrite: bool,
+    pub(crate) shard: Option<Shard>,
+    /// The episodes that `--episodes` chose, now or earlier.
+    pub(crate) chosen: Option<Ids>,
+    /// The settings that this command names.
+    pub(crate) named: Layer,
+    labels: Labels,
+    /// The folder's settings before this command, and with it.
+    remembered: [Remembered; 2],
+    was_annotated: bool,
+    /// What the check of the recording found, by episode, and with how many cameras.
+    checks: Mutex<HashMap<Digest, (usize, Arc<Check>)>>,
     _lock: File,
 }
 
-impl Run {
-    /// `source` is a folder or a Hub id.
-    pub fn open(source: &str, config: Config, options: Options, reporter: Arc<dyn Reporter>) -> Result<Self> {
-        let Options { out, overwrite, shard } = options;
-        config.check()?;
-        // A mistyped device is worth knowing about before a download.
-        awr_vlm::check_device(config.device())?;
-        let episodes = config.dataset.episodes.as_ref().map(|ids| &ids.0[..]);
-        let mut dataset = Dataset::fetch(source, episodes, reporter.downloads())?;
-        reporter.notes(dataset.notes());
+/// Which stage has accepted a command's settings.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    Annotate,
+    Eval,
+    Train,
+}
 
-        let folder = out.unwrap_or_else(|| Path::new("runs").join(name(source)));
+impl Run {
+    /// Each of `sources` is a folder or a Hub id. Labels are saved at once, and settings once a stage accepts them.
+    pub fn open(sources: &[String], options: Options, reporter: Arc<dyn Reporter>) -> Result<Self> {
+        let first = sources.first().context("name a dataset")?;
+        let folder = options.out.clone().unwrap_or_else(|| Path::new("runs").join(datasets::base_name(first)));
+        let datasets = open_datasets(sources, &folder, &options, &*reporter)?;
+        let lock = folder::claim(&folder, options.shard.is_some())?;
+        let relabelled = options.overwrite || options.config.iter().chain([&options.flags]).any(|it| it.dataset.failed.is_some());
+        reporter.notes(folder::migrate(&folder, &datasets, relabelled)?.as_slice());
+
+        let (record, earlier, mut labels) = (Record::read(&folder)?, Remembered::read(&folder)?, Labels::read(&folder)?);
+        let mut settings = earlier.clone();
+        let Given { mut config, named, mut taken } =
+            settings.update(options.config.as_ref(), &options.flags, record.as_ref().map(Record::latest))?;
+        if let Some(copy) = config.train.init.as_ref().map(|init| start::keep(&folder, init.as_ref())).transpose()?.flatten() {
+            settings.flags.insert("train.init".into(), copy.clone().into());
+            config.train.init = Some(copy);
+        }
+        let chosen = match &config.dataset.episodes {
+            Some(Episodes::All) => None,
+            Some(Episodes::Only(ids)) => Some(datasets.spell(ids).context("cannot use --episodes")?),
+            None => chosen_earlier(&earlier, &datasets)?.inspect(|ids| {
+                let left_out = datasets.episodes.len() - ids.0.len();
+                taken.push(format!("--episodes {ids} (which leaves out {left_out}; `--episodes all` takes every one)"));
+            }),
+        };
+        let (failed, succeeded) = (config.dataset.failed.as_ref(), config.dataset.succeeded.as_ref());
+        if failed.is_none() || succeeded.is_some() {
+            taken.extend(labels.as_flags(&datasets));
+        }
+        if !taken.is_empty() {
+            reporter.note(&format!("Remembered in {}: {}", folder.display(), taken.join(" ")));
+        }
+        if failed.or(succeeded).is_some() {
+            reporter.notes(&labels.update(&datasets, failed, succeeded)?);
+            labels.write(&folder)?;
+        }
+        settings.datasets.extend(datasets.all[1..].iter().map(|(name, _)| name.clone()));
+        for absent in settings.datasets.iter().filter(|&known| datasets.all.iter().all(|(name, _)| name != known)) {
+            reporter.note(&format!("The dataset {absent} was used here before, and is left out; name it too to use it"));
+        }
+        Ok(Self {
+            was_annotated: record.is_some_and(|record| !record.episodes.is_empty()),
+            remembered: [earlier, settings],
+            overwrite: options.overwrite,
+            shard: options.shard,
+            checks: Mutex::default(),
+            _lock: lock,
+            config, datasets, folder, reporter, chosen, named, labels,
+        })
+    }
+
+    /// Saves this command's settings for the next.
+    pub(crate) fn remember(&self, stage: Stage) -> Result<()> {
+        self.settings_after(stage).write(&self.folder)
+    }
+
+    /// Training has refused its settings, which annotation may have saved.
+    pub(crate) fn forget_training_settings(&self) -> Result<()> {
+        let mut settings = Remembered::read(&self.folder)?;
+        let tables = [&["train"], &awr_policy::policy_names()[..]].concat();
+        settings.revert(&self.remembered[0], |key| key.split_once('.').is_some_and(|(table, _)| tables.contains(&table)));
+        settings.write(&self.folder)
+    }
+
+    fn settings_after(&self, stage: Stage) -> Remembered {
+        let [earlier, mut settings] = self.remembered.clone();
+        if stage == Stage::Eval && self.was_annotated {
+            // Evaluation tries other scorers beside the folder's own.
+            settings.revert(&earlier, |key| key.starts_with("annotate.") || ["precision", "dataset.task"].contains(&key));
+        }
+        let Some(chosen) = &self.chosen else { return Remembered { episodes: None, ..settings } };
+        let episodes = self.datasets.episodes.iter().filter(|episode| chosen.0.contains(&episode.name));
+        let mut episodes: BTreeMap<_, _> = episodes.map(|episode| (episode.identity, episode.name.clone())).collect();
+        // What is annotated accumulates. Only training narrows the choice.
+        let replaces = stage == Stage::Train && self.config.dataset.episodes.is_some();
+        settings.episodes = match earlier.episodes {
+            None if self.was_annotated && !replaces => None,
+            Some(before) if !replaces => {
+                let has_grown = episodes.keys().any(|identity| !before.contains_key(identity));
+                episodes = before.into_iter().chain(episodes).collect();
+                let is_all = self.datasets.episodes.iter().all(|episode| episodes.contains_key(&episode.identity));
+                (!(has_grown && is_all)).then_some(episodes)
+            }
+            _ => Some(episodes),
+        };
+        settings
+    }
+
+    /// The episodes that training would be asked for after this command: `None` is those that are annotated.
+    pub(crate) fn chosen_after(&self, stage: Stage) -> Result<Option<Ids>> {
+        chosen_earlier(&self.settings_after(stage), &self.datasets)
+    }
+
+    /// Whether an episode failed, as far as the user and the dataset's success column say.
+    pub fn failed(&self, episode: &RunEpisode) -> Option<bool> {
+        self.labels.failed(episode)
+    }
+
+    /// The episodes, checked for everything that the rows and these cameras need; and the cameras, each at the
+    /// size that it has in the dataset with most of the episodes.
+    pub(crate) fn select(&self, ids: Option<&Ids>, cameras: &[String]) -> Result<(Vec<RunEpisode>, Vec<Camera>)> {
+        let (mut selected, mut sized) = (Ids::default(), (0, vec![]));
+        for (i, (name, dataset)) in self.datasets.all.iter().enumerate() {
+            let name = (i > 0).then(|| name.clone());
+            let own = ids.map(|ids| Vec::from_iter(ids.0.iter().filter(|id| id.dataset == name).map(|id| id.episode_index)));
+            if own.as_ref().is_some_and(Vec::is_empty) {
+                continue;
+            }
+            let cameras = &cameras.iter().map(|key| dataset.camera(key)).collect::<Result<Vec<_>>>()?;
+            let request = Request { episodes: own.as_deref(), cameras, skip_broken: self.config.dataset.skip_broken == Some(true) };
+            let selection = dataset.select(&request, self.reporter.downloads())?;
+            self.notes_of(i, &selection.notes);
+            selected.0.extend(selection.episodes.iter().map(|episode| EpisodeId { dataset: name.clone(), episode_index: episode.id }));
+            if selection.episodes.len() > sized.0 {
+                sized = (selection.episodes.len(), selection.cameras);
+            }
+        }
+        let episodes = Vec::from_iter(self.datasets.episodes.iter().filter(|episode| selected.0.contains(&episode.name)).cloned());
+        self.check(&episodes)?;
+        Ok((episodes, sized.1))
+    }
+
+    /// The check of the recording, for the episodes that have not had it.
+    pub(crate) fn check(&self, episodes: &[RunEpisode]) -> Result<()> {
+        let mut checks = self.checks.lock().unwrap_or_else(PoisonError::into_inner);
+        for (i, (_, dataset)) in self.datasets.all.iter().enumerate() {
+            let cameras = dataset.cameras_at_hand();
+            let is_checked = |episode: &RunEpisode| checks.get(&episode.identity).is_some_and(|done| done.0 == cameras.len());
+            let own = Vec::from_iter(episodes.iter().filter(|e| Arc::ptr_eq(&e.dataset, dataset) && !is_checked(e)));
+            if !own.is_empty() {
+                let check = Arc::new(dataset.check(&Vec::from_iter(own.iter().map(|&episode| &**episode)), &cameras)?);
+                self.notes_of(i, &check.notes);
+                checks.extend(own.iter().map(|episode| (episode.identity, (cameras.len(), check.clone()))));
+            }
+        }
+        Ok(())
+    }
+
+    /// For each frame of a checked episode, whether it cannot be true of the joints or of one of these cameras.
+    pub(crate) fn unusable(&self, episode: &RunEpisode, cameras: &[String]) -> Vec<bool> {
+        let cameras = Vec::from_iter(episode.dataset.cameras().iter().filter(|camera| cameras.contains(&camera.key)));
+        self.checks.lock().unwrap_or_else(PoisonError::into_inner)[&episode.identity].1.unusable(episode, &cameras)
+    }
+
+    /// Whether this camera is black or frozen in some of a checked episode.
+    pub(crate) fn camera_fails(&self, episode: &RunEpisode, camera: &str) -> bool {
+        self.unusable(episode, &[camera.into()]) != self.unusable(episode, &[])
+    }
+
+    /// The keys of the cameras that the policy sees, in its order.
+    pub(crate) fn policy_cameras(&self) -> Result<Vec<String>> {
+        if !self.config.policy()?.uses_images() {
+            return Ok(vec![]);
+        }
+        let cameras: Vec<_> = match &self.config.train.cameras {
+            Some(keys) => keys.iter().map(|key| self.datasets.camera(key)).collect::<Result<_>>()?,
+            None => self.datasets.first().cameras().iter().filter(|camera| !camera.is_depth).collect(),
+        };
+        ensure!(!cameras.is_empty(), "this policy needs a camera; to train on joints alone, use --policy compact");
+        Ok(cameras.iter().map(|camera| camera.key.clone()).collect())
+    }
+
+    fn notes_of(&self, dataset: usize, notes: &[String]) {
+        report(&*self.reporter, (self.datasets.all.len() > 1).then(|| &*self.datasets.all[dataset].0), notes);
+    }
+}
+
+/// With several datasets, a note says which it is about.
+fn report(reporter: &dyn Reporter, dataset: Option<&str>, notes: &[String]) {
+    notes.iter().for_each(|note| reporter.note(&dataset.map_or(note.clone(), |name| format!("In {name}: {note}"))));
+}
+
+/// Today's numbers of the episodes that were chosen, and all of any dataset that is new since.
+fn chosen_earlier(settings: &Remembered, datasets: &Datasets) -> Result<Option<Ids>> {
+    let Some(chosen) = &settings.episodes else { return Ok(None) };
+    let is_new = |episode: &RunEpisode| episode.name.dataset.as_ref().is_some_and(|name| !settings.datasets.contains(name));
+    let ids = RunEpisode::names(datasets.episodes.iter().filter(|e| chosen.contains_key(&e.identity) || is_new(e)));
+    ensure!(!ids.0.is_empty(), "none of the episodes that --episodes chose earlier is here; choose others, or `--episodes all`");
+    Ok(Some(ids))
+}
+
+/// This only reads the run folder, which may turn out to be no place to write.
+fn open_datasets(sources: &[String], folder: &Path, options: &Options, reporter: &dyn Reporter) -> Result<Datasets> {
+    let mut settings = Remembered::read(folder)?;
+    let config = settings.update(options.config.as_ref(), &options.flags, None)?.config;
+    // A mistyped device is worth knowing about before a download.
+    awr_vlm::check_device(config.device())?;
+    let (names, needed) = (datasets::names(sources), needed_episodes(&config, &settings, folder));
+    let mut all = vec![];
+    for (source, name) in sources.iter().zip(&names) {
+        let [state, action] = [&config.dataset.state_columns, &config.dataset.action_columns].map(|it| it.as_deref().unwrap_or_default());
+        let episodes = needed.as_deref().filter(|_| all.is_empty());
+        let dataset = Dataset::fetch_with(&Hub::from_env(), source, &OpenOptions { episodes, state, action }, reporter.downloads())?;
+        report(reporter, (sources.len() > 1).then_some(name), dataset.notes());
         ensure!(
-            !resolve(&folder)?.starts_with(resolve(dataset.root())?),
+            !folder::resolve(folder)?.starts_with(folder::resolve(dataset.root())?),
             "{} is inside the dataset, which awr never writes to; choose another folder with --out",
             folder.display()
         );
-        let lock = lock(&folder, shard.is_some())?;
-        if shard.is_none() {
-            for (name, depth) in [("", 0), ("annotations", 0), ("features", 2)] {
-                sweep(&folder.join(name), depth);
-            }
-        }
-        let task = match (&config.dataset.task, Record::read(&folder)?) {
-            (Some(task), _) => Some(task.trim().to_string()),
-            (None, Some(Record { scoring, .. }))
-                if scoring.dataset_fingerprint == dataset.fingerprint()? =>
-            {
-                scoring.task
-            }
-            (None, _) => None,
-        };
-        if let Some(task) = &task {
-            dataset.set_task(task);
-        }
-
-        Ok(Self { dataset: Arc::new(dataset), folder, overwrite, shard, task, config, reporter, _lock: lock })
+        all.push(dataset);
     }
-
-    /// The episodes, checked for everything that these cameras and the rows need.
-    pub fn select(&self, ids: Option<&Ids>, cameras: &[&Camera]) -> Result<Vec<&Episode>> {
-        let request = Request {
-            episodes: ids.map(|ids| &ids.0[..]),
-            cameras,
-            skip_broken: self.config.dataset.skip_broken,
-        };
-        let selection = self.dataset.select(&request, self.reporter.downloads())?;
-        self.reporter.notes(&selection.notes);
-        Ok(selection.episodes)
-    }
-
-    /// Removes a file or folder of ours, if it is there.
-    pub fn remove(&self, name: impl AsRef<Path>) -> Result<()> {
-        let path = self.folder.join(name);
-        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(error).with_context(|| format!("cannot remove {}", path.display()))
-            }
-            _ => Ok(()),
-        }
-    }
+    let recorded = folder::recorded_task(folder);
+    let datasets = Datasets::new(names, all, config.dataset.task.as_deref().or(recorded.as_deref()).map(str::trim))?;
+    agreement::check(&datasets).map(|()| datasets)
 }
 
-/// The last part of a folder's path or of a Hub id.
-fn name(dataset: &str) -> PathBuf {
-    let path = Path::new(dataset);
-    let name = path.file_name().map(PathBuf::from);
-    name.or_else(|| path.canonicalize().ok()?.file_name().map(PathBuf::from)).unwrap_or("dataset".into())
-}
-
-/// Where a path leads through any links, even if its last parts do not exist yet.
-fn resolve(path: &Path) -> Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        match part {
-            std::path::Component::ParentDir => drop(resolved.pop()),
-            _ => resolved.push(part),
-        }
-        resolved = resolved.canonicalize().unwrap_or(resolved);
-    }
-    Ok(resolved)
-}
-
-/// Shards share the folder with each other; anything else has it alone.
-fn lock(folder: &Path, shared: bool) -> Result<File> {
-    let cannot = || format!("cannot write to {}; choose another folder with --out", folder.display());
-    fs::create_dir_all(folder).with_context(cannot)?;
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .read(true)
-        .open(folder.join(".lock"))
-        .with_context(cannot)?;
-    match if shared { file.try_lock_shared() } else { file.try_lock() } {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!(
-                "another awr is working in {}; wait for it, or choose another folder with --out",
-                folder.display()
-            )
-        }
-        Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
-    }
-}
-
-/// Removes the half-written files that a killed run has left, `depth` folders down.
-fn sweep(folder: &Path, depth: usize) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if depth > 0 {
-            sweep(&entry.path(), depth - 1);
-        } else if name.starts_with(".tmp") && name.ends_with(".partial") {
-            fs::remove_file(entry.path()).ok();
-        }
-    }
-}
-
-/// `None` if there is no such file.
-pub fn read_optional<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    path.exists().then(|| read_json(path).context("delete a damaged file to make it anew")).transpose()
-}
-
-/// A row per frame, with the columns that say which frame it is.
-pub fn frame_table(episodes: &[&Episode]) -> Table {
-    let column = |value: fn(&Episode, usize) -> i64| {
-        episodes
-            .iter()
-            .flat_map(|episode| (0..episode.len()).map(move |frame| value(episode, frame)))
-            .collect()
+/// The episodes whose rows must be downloaded, of a first dataset that is on the Hub; `None` is all.
+fn needed_episodes(config: &Config, settings: &Remembered, folder: &Path) -> Option<Vec<usize>> {
+    let earlier = settings.episodes.iter().flat_map(BTreeMap::values);
+    let chosen: Vec<_> = match &config.dataset.episodes {
+        Some(Episodes::Only(ids)) => ids.0.iter().chain(earlier).collect(),
+        None if settings.episodes.is_some() => earlier.collect(),
+        _ => return None,
     };
-    Table::new()
-        .with_i64("index", column(|episode, frame| episode.index[frame].0))
-        .with_i64("episode_index", column(|episode, _| episode.id as i64))
-        .with_i64("frame_index", column(|_, frame| frame as i64))
+    let record = Record::read(folder).ok()?;
+    let labelled = [&config.dataset.failed, &config.dataset.succeeded].into_iter().flatten().flat_map(|ids| &ids.0);
+    let annotated = record.iter().flat_map(|record| record.episodes.values());
+    Some(chosen.into_iter().chain(labelled).chain(annotated).map(|id| id.episode_index).collect())
 }

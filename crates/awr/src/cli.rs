@@ -1,13 +1,13 @@
 //! The command line, and how its flags override a config file.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use awr_core::{Device, PrecisionPolicy};
 use awr_reward::Weighting;
 use awr_run::{
     Config, Options, Run,
-    ids::{Ids, Shard},
+    ids::{Episodes, Ids, Shard},
 };
 use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
 
@@ -18,6 +18,7 @@ Examples:
   awr run my-dataset --config demo         a first look, in minutes
   awr annotate me/pick-cube                which episodes look bad?
   awr train me/pick-cube --failed 3,17     train, knowing that two episodes failed
+  awr run me/pick-cube me/pick-cube-2      with a second recording as well
   awr eval me/pick-cube --failed 3,17      can the rewards be trusted?
   awr score take.mp4 --task \"Stack the cups\"
   awr serve runs/pick-cube/policies/calibrated";
@@ -123,35 +124,45 @@ pub struct Common {
 
 #[derive(Args)]
 pub struct Target {
-    /// A LeRobot dataset: a folder or a Hub id
-    pub dataset: String,
-    /// Where results go [default: runs/<dataset name>]
+    /// A LeRobot dataset: a folder or a Hub id. Several are used as one, and their episodes are NAME:3
+    #[arg(required = true, value_name = "DATASET")]
+    datasets: Vec<String>,
+    /// Where results go [default: runs/<first dataset's name>]. It remembers every setting and label
     #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// Replace what DIR holds, if it came from other settings or other data
+    out: Option<PathBuf>,
+    /// Replace the scores and policies that were made with other settings
     #[arg(long)]
-    pub overwrite: bool,
+    overwrite: bool,
     /// Do only part I (from 0) of N of the scoring, or of filling the feature cache
     #[arg(long, value_name = "I/N")]
-    pub shard: Option<Shard>,
-    /// Use only these episodes, such as 0-9,12
+    shard: Option<Shard>,
+    /// Use only these episodes, such as 0-9,12, or `all`
     #[arg(long, value_name = "LIST")]
-    episodes: Option<Ids>,
+    episodes: Option<Episodes>,
     /// Use this in place of the dataset's task text
     #[arg(long, value_name = "TEXT")]
     task: Option<String>,
     /// Go on without the episodes that cannot be read
-    #[arg(long)]
-    skip_broken: bool,
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    skip_broken: Option<bool>,
+    /// The columns that make up the state, where the dataset has several
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    state_columns: Option<Vec<String>>,
+    /// Likewise for the action
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    action_columns: Option<Vec<String>>,
     /// How strongly progress is weighted [default: 2]
     #[arg(long, value_name = "X")]
     tau: Option<f64>,
     /// The largest weight [default: 2]
     #[arg(long, value_name = "X")]
     delta_max: Option<f64>,
-    /// Episodes known to have failed, such as 3,17; the others count as successes
+    /// Episodes known to have failed, such as 3,17, or `none`. Without --succeeded, the others succeeded
     #[arg(long, value_name = "LIST")]
     failed: Option<Ids>,
+    /// Episodes known to have succeeded
+    #[arg(long, value_name = "LIST")]
+    succeeded: Option<Ids>,
 }
 
 #[derive(Args)]
@@ -187,7 +198,7 @@ pub struct Training {
     /// [default: smolvla]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = PossibleValuesParser::new(awr_run::config::policy_names()))]
     policy: Option<String>,
-    /// A policy to start from, or `none` [default without --config: lerobot/smolvla_base]
+    /// A policy to start from, or `none` [default: LeRobot's base of the policy]
     #[arg(long, value_name = "ID|DIR")]
     init: Option<String>,
     #[arg(long, value_name = "A,B", value_delimiter = ',', help = weightings_help())]
@@ -201,7 +212,7 @@ pub struct Training {
     /// [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Take progress from this parquet file, as LeRobot's SARM and Robometer write it
+    /// Take progress from this parquet file, as LeRobot's SARM and Robometer write it, or `none`
     #[arg(long, value_name = "FILE")]
     progress: Option<PathBuf>,
 }
@@ -212,24 +223,22 @@ fn weightings_help() -> String {
 }
 
 impl Target {
-    pub fn open(self, config: Config) -> Result<Run> {
-        let Self { dataset, out, overwrite, shard, .. } = self;
-        Run::open(&dataset, config, Options { out, overwrite, shard }, Arc::new(Terminal::default()))
+    pub fn open(self, config: Option<Config>, flags: Config) -> Result<Run> {
+        let Self { datasets, out, overwrite, shard, .. } = self;
+        Run::open(&datasets, Options { config, flags, out, overwrite, shard }, Terminal::catching_signals()?)
     }
 }
 
-/// Copies the named flags, where given, over the same names in a table of the config.
+/// Copies the named flags to the same names in a table of the config.
 macro_rules! set {
     ($table:expr, $flags:expr, $($name:ident),+) => {{
-        $(if $flags.$name.is_some() {
-            $table.$name = $flags.$name.clone();
-        })+
+        $($table.$name = $flags.$name.clone();)+
     }};
 }
 
 impl Command {
-    /// The config file's settings under this command's flags.
-    pub fn config(&self) -> Result<Config> {
+    /// The config file, if one is named, and the flags.
+    pub fn settings(&self) -> Result<(Option<Config>, Config)> {
         let (common, target, annotating, scoring, training) = match self {
             Self::Run { common, target, annotating, training } => {
                 (common, Some(target), Some(annotating), Some(&annotating.scoring), Some(training))
@@ -240,14 +249,13 @@ impl Command {
             Self::Train { common, target, training } => (common, Some(target), None, None, Some(training)),
             Self::Score { common, scoring, .. } => (common, None, None, Some(scoring), None),
             Self::Serve { common, .. } => (common, None, None, None, None),
-            Self::Compare(_) | Self::Completions { .. } => return Ok(Config::default()),
+            Self::Compare(_) | Self::Completions { .. } => return Ok((None, Config::default())),
         };
-        let mut config = common.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let mut config = Config::default();
         set!(config, common, device, precision);
         if let Some(target) = target {
-            set!(config.dataset, target, episodes, task, failed);
+            set!(config.dataset, target, episodes, task, failed, succeeded, skip_broken, state_columns, action_columns);
             set!(config.weights, target, tau, delta_max);
-            config.dataset.skip_broken |= target.skip_broken;
         }
         if let Some(annotating) = annotating {
             set!(config.annotate, annotating, camera);
@@ -261,7 +269,6 @@ impl Command {
         if let Self::Score { task, .. } = self {
             ensure!(!task.trim().is_empty(), "--task is empty; say what the robot should be doing");
         }
-        config.check()?;
-        Ok(config)
+        Ok((common.config.as_deref().map(Config::read).transpose()?, config))
     }
 }

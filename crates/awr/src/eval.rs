@@ -13,7 +13,7 @@ use clap::{
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
 
-use crate::terminal;
+use crate::{report::Page, terminal};
 
 const HEADS: [&str; 6] = ["VOC", "frozen", "reversed", "wrong task", "success AUC", "stage error"];
 /// The most tasks listed, and the most characters of each.
@@ -47,11 +47,12 @@ fn experiments() -> impl TypedValueParser<Value = Experiment> {
 }
 
 pub fn eval(run: &Run, Arguments { experiments, subtasks, seed, json }: Arguments) -> Result<()> {
-    let results = awr_run::eval(run, &EvalSettings { experiments, subtasks, seed })?;
+    let (results, tables) = awr_run::eval(run, &EvalSettings { experiments, subtasks, seed })?;
     match json {
-        true => terminal::result(serde_json::to_string(&results)?),
-        false => terminal::result(fmt::from_fn(|f| table(f, &results))),
+        true => terminal::result(serde_json::to_string(&results)?)?,
+        false => terminal::result(fmt::from_fn(|f| table(f, &results)))?,
     }
+Page::new(run, &tables)?.write(run)
 }
 
 fn heads(f: &mut fmt::Formatter, first: &str, heads: &[&str]) -> fmt::Result {

@@ -13,6 +13,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use awr_run::reporter::Stopped;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{Cli, Command};
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 300_000);
     match dispatch(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if let Some(stopped) = error.downcast_ref::<Stopped>() => terminal::exit_stopped(stopped),
         Err(error) => {
             terminal::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
@@ -35,26 +37,24 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Result<()> {
-    let config = command.config()?;
+    let (file, flags) = command.settings()?;
+// For the commands that have no run folder.
+let config = || file.clone().unwrap_or_default().under(&flags);
     match command {
         Command::Run { target, .. } => {
-            let run = target.open(config)?;
+            let run = target.open(file, flags)?;
             awr_run::train::check(&run)?;
             pipeline::annotate(&run)?;
             pipeline::train(&run)
         }
-        Command::Annotate { target, .. } => pipeline::annotate(&target.open(config)?),
-        Command::Train { target, .. } => pipeline::train(&target.open(config)?),
-        Command::Eval { target, arguments, .. } => {
-            let run = target.open(config)?;
-            eval::eval(&run, arguments)?;
-            report::write(&run)
-        }
+        Command::Annotate { target, .. } => pipeline::annotate(&target.open(file, flags)?),
+        Command::Train { target, .. } => pipeline::train(&target.open(file, flags)?),
+Command::Eval { target, arguments, .. } => eval::eval(&target.open(file, flags)?, arguments),
         Command::Score { video, task, json, follow: true, fps, .. } => {
-            follow::follow(&video, fps, &task, json, &config)
+            follow::follow(&video, fps, &task, json, &config()?)
         }
-        Command::Score { video, task, json, .. } => score::score(&video, &task, json, &config),
-        Command::Serve { policy, address, .. } => serve::serve(&policy, &address, &config),
+        Command::Score { video, task, json, .. } => score::score(&video, &task, json, &config()?),
+        Command::Serve { policy, address, .. } => serve::serve(&policy, &address, &config()?),
         Command::Compare(arguments) => compare::compare(&arguments),
         Command::Completions { shell } => {
             let mut script = vec![];

@@ -9,13 +9,12 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result};
 use awr_core::files::write_atomically;
-use awr_run::{Run, eval, read_optional, record::Record};
+use awr_run::{Run, eval, folder::read_optional, tables::Tables};
 use serde::Serialize;
 use serde_json::Value;
 
 use self::rows::{Annotated, Verdict};
 
-pub use self::weights::Shown;
 const FILE: &str = "report.html";
 /// The episodes that the terminal shows.
 const SHORT: usize = 5;
@@ -29,23 +28,15 @@ pub struct Page {
     evaluation: Option<Value>,
 }
 
-/// Brings the page up to date, with the weights of the last training if there has been one.
-pub fn write(run: &Run) -> Result<()> {
-    Page::new(run, Shown::Trained)?.write(run)
-}
-
 impl Page {
-    pub fn new(run: &Run, shown: Shown) -> Result<Self> {
+    pub fn new(run: &Run, tables: &Tables) -> Result<Self> {
         let gather = || {
-            let fingerprint = run.dataset.fingerprint()?;
-            let record = Record::read(&run.folder)?.filter(|record| {
-                !record.episodes.is_empty() && record.scoring.dataset_fingerprint == fingerprint
-            });
+            let fingerprint = run.datasets.fingerprint()?;
             let evaluation: Option<Value> = read_optional(&run.folder.join(eval::FILE))?;
             let name = run.folder.canonicalize()?;
             anyhow::Ok(Self {
                 name: name.file_name().unwrap_or_default().to_string_lossy().into(),
-                annotated: record.map(|record| Annotated::new(run, &record, shown)).transpose()?,
+                annotated: tables.annotations.as_ref().map(|all| Annotated::new(run, all, tables.weights.as_ref())).transpose()?,
                 training: read_optional(&run.folder.join("curves.json"))?,
                 evaluation: evaluation
                     .filter(|results| results["dataset_fingerprint"] == fingerprint)
@@ -71,7 +62,7 @@ impl Page {
                 Verdict::Suspect => "  looks failed",
                 Verdict::Unknown | Verdict::Succeeded => "",
             };
-            let (id, outcome, paused) = (episode.id, episode.outcome, episode.paused_seconds);
+            let (id, outcome, paused) = (&episode.name, episode.outcome, episode.paused_seconds);
             let setbacks = episode.setbacks.len();
             write!(text, "\n{id:<14}  {outcome:7.2}  {paused:4.1} s  {setbacks:8}{verdict}").ok();
         }

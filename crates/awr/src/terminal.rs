@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fmt::Display,
     io::{ErrorKind, Write, stderr, stdout},
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{Arc, atomic::{AtomicBool, Ordering}, LazyLock, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -33,6 +33,28 @@ pub fn note(text: impl Display) {
 #[derive(Default)]
 pub struct Terminal {
     said: Mutex<BTreeSet<String>>,
+    unsaved: AtomicBool,
+    stopping: AtomicBool,
+}
+
+impl Terminal {
+    /// Ctrl-C and SIGTERM end the program at once, unless there is work to save first.
+    pub fn catching_signals() -> Result<Arc<Self>> {
+        let terminal = Arc::new(Self::default());
+        let own = terminal.clone();
+        ctrlc::set_handler(move || match (own.unsaved.load(Ordering::SeqCst), own.stopping.swap(true, Ordering::SeqCst)) {
+            (true, false) => note("Saving after this step; press Ctrl-C again to stop without that"),
+            (true, true) => exit_stopped("Stopped. The steps since the last checkpoint are lost."),
+            (false, _) => exit_stopped("Stopped. All that was finished is saved."),
+        })?;
+        Ok(terminal)
+    }
+}
+
+/// With the exit code that shells give a program that Ctrl-C has ended.
+pub fn exit_stopped(state: impl Display) -> ! {
+    note(format_args!("{state} Run the same command again to go on."));
+    std::process::exit(130)
 }
 
 impl Reporter for Terminal {
@@ -48,6 +70,14 @@ impl Reporter for Terminal {
 
     fn downloads(&self) -> hub::Progress<'_> {
         &download
+    }
+
+    fn set_unsaved(&self, unsaved: bool) {
+        self.unsaved.store(unsaved, Ordering::SeqCst);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stopping.load(Ordering::SeqCst)
     }
 }
 

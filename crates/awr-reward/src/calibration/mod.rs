@@ -34,14 +34,16 @@ const SMOOTHING: f32 = 1.5;
 /// That fit is ignored up to the first share of variance explained, and counts fully from the second.
 const FEATURES_EXPLAIN: [f32; 2] = [0.3, 0.7];
 
+#[derive(Default)]
 pub struct Calibration {
     /// Per episode and frame, from 0 to 1.
     pub progress: Vec<Vec<f32>>,
     /// Per episode: about 1 for a good ending, and lower for a worse one. A label gives 1 or 0.
     pub outcome: Vec<f32>,
-    /// The ids of the unlabelled episodes that look failed, worst first.
+    /// The positions of the unlabelled episodes that look failed, worst first.
     pub suspects: Vec<usize>,
     pub notes: Vec<String>,
+    pub(crate) fits: Vec<EpisodeFit>,
 }
 
 /// Fits each task's episodes, and predicts each episode from the others.
@@ -51,8 +53,8 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
     Ok(Calibration {
         suspects: suspects(evidence, &fits),
         outcome: fits.iter().map(|fit| fit.outcome).collect(),
-        progress: fits.into_iter().map(|fit| fit.progress).collect(),
-        notes,
+        progress: fits.iter().map(|fit| fit.progress.clone()).collect(),
+        notes, fits,
     })
 }
 
@@ -60,9 +62,11 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
 pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<String>)> {
     let mut fits = vec![EpisodeFit::default(); evidence.episodes.len()];
     let (mut small, mut notes) = (Vec::new(), Vec::new());
-    for (task, positions) in evidence.tasks() {
+    for ((task, camera_fails), positions) in evidence.tasks() {
         let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
-        let found = if episodes.len() >= LEAST_EPISODES {
+        let found = if camera_fails {
+ unfitted(&episodes, false)?
+} else if episodes.len() >= LEAST_EPISODES {
             let teacher = Teacher::new(&episodes).filter(|_| evidence.sees_task);
             if evidence.sees_task && teacher.is_none() {
                 notes.push(format!(
@@ -101,10 +105,10 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
 }
 
 pub(crate) fn suspects(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
-    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).collect();
-    low.retain(|(episode, fit)| episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT);
-    low.sort_by(|(_, a), (_, b)| a.outcome.total_cmp(&b.outcome));
-    low.iter().map(|(episode, _)| episode.id).collect()
+    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).enumerate().collect();
+    low.retain(|(_, (episode, fit))| episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT);
+    low.sort_by(|(_, (_, a)), (_, (_, b))| a.outcome.total_cmp(&b.outcome));
+    low.iter().map(|(position, _)| *position).collect()
 }
 
 fn fit_task(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> Result<Vec<EpisodeFit>> {

@@ -14,7 +14,7 @@ pub fn fits(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<EpisodeFit
     ensure!(curves == episodes, "the progress file has {curves} episodes, and the dataset {episodes}");
     let mut fits = Vec::new();
     for (episode, values) in evidence.episodes.iter().zip(progress) {
-        let (id, length) = (episode.id, episode.length);
+        let (id, length) = (episode.name, episode.length);
         ensure!(
             values.len() == length,
             "the progress file has {} frames of episode {id}, not {length}",

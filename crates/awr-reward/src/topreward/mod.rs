@@ -4,4 +4,4 @@ mod curve;
 mod signal;
 
 pub use curve::{Curve, RewardSettings, Sampling};
-pub use signal::{Probe, SignalCheck, probe_episodes, wrong_instruction};
+pub use signal::{Probe, SignalCheck, PROBES, wrong_instruction};

@@ -7,17 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::curve::Curve;
 
-const PROBES: usize = 4;
+/// How many episodes are scored with their controls.
+pub const PROBES: usize = 4;
 /// How far above a control a real video must end, in nats.
 const MARGIN: f32 = 0.5;
 /// The share of probes that must do so. Not all, since a probe may be a failed episode.
 const QUORUM: f32 = 0.75;
-
-/// Which of `count` episodes to score again, spread evenly.
-pub fn probe_episodes(count: usize) -> Vec<usize> {
-    let probes = PROBES.min(count);
-    (0..probes).map(|i| (2 * i + 1) * count / (2 * probes)).collect()
-}
 
 /// An instruction that a video of `task` does not carry out.
 pub fn wrong_instruction(task: &str) -> &'static str {
@@ -151,12 +146,5 @@ mod tests {
         };
         let mut trial = || [(); PROBES].map(|()| probe([(); 4].map(|()| noise())));
         assert!((0..500).filter(|_| SignalCheck::new(&trial()).sees_task()).count() <= 10);
-    }
-
-    #[test]
-    fn probes_are_distinct_and_spread() {
-        assert_eq!(probe_episodes(50), [6, 18, 31, 43]);
-        assert_eq!(probe_episodes(3), [0, 1, 2]);
-        assert!(probe_episodes(0).is_empty());
     }
 }

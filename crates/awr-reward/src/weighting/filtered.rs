@@ -13,10 +13,9 @@ fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
     let mut low = if labelled { vec![] } else { suspects(evidence, inputs.fits()?) };
     low.sort_unstable();
     if !low.is_empty() {
-        inputs.notes.push(format!("`filtered` drops the unlabelled episodes that end low: {low:?}."));
+        let names = Vec::from_iter(low.iter().map(|&i| evidence.episodes[i].name.to_string())).join(",");
+        inputs.notes.push(format!("`filtered` drops the unlabelled episodes that end low: {names}."));
     }
-    inputs.each(|episode| {
-        let dropped = episode.failed == Some(true) || low.binary_search(&episode.id).is_ok();
-        Ok(vec![if dropped { 0.0 } else { 1.0 }; episode.length])
-    })
+    let dropped = |i: usize| evidence.episodes[i].failed == Some(true) || low.binary_search(&i).is_ok();
+    Ok(evidence.episodes.iter().enumerate().map(|(i, e)| vec![if dropped(i) { 0.0 } else { 1.0 }; e.length]).collect())
 }

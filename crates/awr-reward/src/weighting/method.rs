@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 
 use super::advantage::scale_to_mean_one;
-use crate::calibration::{EpisodeFit, fit_tasks, outside};
+use crate::calibration::{Calibration, EpisodeFit, fit_tasks, outside};
 use crate::evidence::{Demonstration, Evidence};
 use crate::topreward::RewardSettings;
 
@@ -37,6 +37,8 @@ pub struct WeightSettings<'a> {
     pub seed: u64,
     /// Another model's progress, per episode and frame, to use in place of ours. NaN marks a gap.
     pub progress: Option<&'a [Vec<f32>]>,
+    /// Of the same evidence, if it has been calibrated already.
+    pub calibration: Option<&'a Calibration>,
 }
 
 pub struct Inputs<'a> {
@@ -64,6 +66,7 @@ impl<'a> Inputs<'a> {
         let fits = match (self.fits.take(), self.settings.progress) {
             (Some(fits), _) => fits,
             (None, Some(progress)) => outside::fits(self.evidence, progress)?,
+            (None, None) if let Some(known) = self.settings.calibration => known.fits.clone(),
             (None, None) => {
                 let (fits, notes) = fit_tasks(self.evidence)?;
                 self.notes.extend(notes);

@@ -11,7 +11,7 @@ pub const SETTINGS: WeightSettings = WeightSettings {
     reward: RewardSettings { tau: 2.0, delta_max: 2.0 },
     chunk_size: 8,
     seed: 0,
-    progress: None,
+    progress: None, calibration: None,
 };
 pub const HOME: [f32; 2] = [0.0, 1.0];
 pub const GOAL: f32 = 1.0;
@@ -26,6 +26,7 @@ pub struct Rig {
 pub const RIG: Rig = Rig { fps: 10.0, wrist_camera: false };
 
 pub struct Take {
+number: usize,
     rig: Rig,
     random: ChaCha8Rng,
     /// Across and up.
@@ -39,7 +40,7 @@ pub struct Take {
     pub task: &'static str,
     pub failed: Option<bool>,
     pub curve: Option<Curve>,
-    features: Vec<f32>,
+    pub features: Vec<f32>,
 }
 
 impl Take {
@@ -119,10 +120,11 @@ impl Take {
         }
     }
 
-    pub fn demonstration(&self, id: usize) -> Demonstration<'_> {
+    pub fn demonstration(&self) -> Demonstration<'_> {
         let Self { task, failed, state, features, .. } = self;
         Demonstration {
-            id,
+name: &self.number,
+camera_fails: false,
             task,
             length: self.len(),
             state,
@@ -138,7 +140,7 @@ impl Take {
 pub fn record(rig: Rig, count: usize, script: impl Fn(usize, &mut Take)) -> Vec<Take> {
     let play = |number: usize| {
         let mut random = ChaCha8Rng::seed_from_u64(number as u64);
-        let mut take = Take {
+        let mut take = Take { number,
             rig,
             block: [random.random_range(-0.7..-0.3), 0.0],
             random,
@@ -163,7 +165,7 @@ pub fn record(rig: Rig, count: usize, script: impl Fn(usize, &mut Take)) -> Vec<
 }
 
 pub fn with_evidence<T>(takes: &[Take], sees_task: bool, then: impl FnOnce(&Evidence) -> T) -> T {
-    let episodes: Vec<_> = takes.iter().enumerate().map(|(id, take)| take.demonstration(id)).collect();
+    let episodes: Vec<_> = takes.iter().map(Take::demonstration).collect();
     then(&Evidence { episodes: &episodes, fps: takes[0].rig.fps, sees_task })
 }
 

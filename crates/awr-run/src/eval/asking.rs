@@ -1,29 +1,13 @@
 //! The experiments that ask the model. Each episode's answers are saved as they come, so a run resumes.
 
-use std::{
-    collections::BTreeSet,
-    hash::{DefaultHasher, Hash, Hasher},
-    path::PathBuf,
-    time::Instant,
-};
+use std::{collections::BTreeSet, path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
 use awr_core::files::write_json;
-use awr_data::Episode;
 use awr_vlm::{Clip, Frame, Turn, remote::Need};
 
-use super::{
-    experiment::{Experiment, Subjects},
-    gvl,
-    summary::Reading,
-    traces::{Traces, prefixes},
-};
-use crate::{
-    annotate,
-    reporter::{bytes, duration},
-    run::read_optional,
-    scoring::{CHAT_TEMPLATE, Control, Sampled, Scores, bounds, check_bounds, values},
-};
+use super::{experiment::{Experiment, Subjects}, gvl, summary::Reading, traces::{Traces, prefixes}};
+use crate::{datasets::RunEpisode, folder::{read_optional, scores_path}, reporter::{bytes, duration}, scoring::{CHAT_TEMPLATE, Control, Sampled, Scores, bounds, check_bounds, values}};
 
 /// Rises whenever a prompt changes, or the way that a reply is read.
 const VERSION: u32 = 1;
@@ -35,8 +19,7 @@ const ANSWERS: usize = 100;
 pub struct Asked(Vec<(Experiment, Vec<Traces>)>);
 
 impl Asked {
-    /// `annotated` says that the folder's annotations have these settings, and so can be reused.
-    pub fn gather(subjects: &Subjects, wanted: &[Experiment], annotated: bool) -> Result<Self> {
+    pub fn gather(subjects: &Subjects, wanted: &[Experiment]) -> Result<Self> {
         use Experiment::*;
         // TOPReward comes first, since `prefixes` may reuse its curves.
         let is_needed = |experiment: &Experiment| {
@@ -46,19 +29,18 @@ impl Asked {
             .into_iter()
             .filter(is_needed)
             .collect();
-        let store = Store::new(subjects)?;
         let mut jobs = vec![];
-        for &episode in subjects.episodes {
-            let lacking: Vec<_> =
-                experiments.iter().copied().filter(|&e| !store.path(e, episode).exists()).collect();
+        for episode in subjects.episodes {
+            let store = Store::new(subjects, episode)?;
+            let lacking = Vec::from_iter(experiments.iter().copied().filter(|&e| !store.path(e).exists()));
             jobs.extend((!lacking.is_empty()).then_some((episode, lacking)));
         }
         if !jobs.is_empty() {
-            ask_all(subjects, &store, &jobs, annotated)?;
+            ask_all(subjects, &jobs)?;
         }
         let read = |experiment| {
             let one =
-                |episode: &&Episode| store.read(experiment, episode)?.context("a saved answer has vanished");
+                |episode| Store::new(subjects, episode)?.read(experiment)?.context("a saved answer has vanished");
             Ok((experiment, subjects.episodes.iter().map(one).collect::<Result<_>>()?))
         };
         experiments.into_iter().map(read).collect::<Result<_>>().map(Self)
@@ -104,36 +86,32 @@ impl Asked {
     }
 }
 
-/// A folder of answers for each set of settings, so that several models can be judged side by side.
+/// One episode's answers. They are filed as its scores are, so several models can be judged side by side.
 struct Store {
+    scores: PathBuf,
     folder: PathBuf,
-    seed: u64,
+    /// What GVL's shuffle depends on.
+    shuffle: String,
 }
 
 impl Store {
-    fn new(subjects: &Subjects) -> Result<Self> {
-        let mut hasher = DefaultHasher::new();
-        (VERSION, serde_json::to_string(subjects.scoring)?).hash(&mut hasher);
-        let folder = subjects.run.folder.join("eval").join(format!("{:016x}", hasher.finish()));
-        Ok(Self { folder, seed: subjects.seed })
+    fn new(Subjects { run, scoring, seed, .. }: &Subjects, episode: &RunEpisode) -> Result<Self> {
+        let scores = scores_path(&run.folder, episode, scoring)?;
+        let folder = run.folder.join("eval").join(scores.file_stem().unwrap_or_default());
+        Ok(Self { scores, folder, shuffle: format!("-{seed}-{}", episode.id) })
     }
 
-    fn path(&self, experiment: Experiment, episode: &Episode) -> PathBuf {
-        let seed = if experiment == Experiment::Gvl { format!("-{}", self.seed) } else { String::new() };
-        self.folder.join(format!("{}{seed}-episode-{:06}.json", experiment.name(), episode.id))
+    fn path(&self, experiment: Experiment) -> PathBuf {
+        let shuffle = if experiment == Experiment::Gvl { &self.shuffle } else { "" };
+        self.folder.join(format!("{}{shuffle}-v{VERSION}.json", experiment.name()))
     }
 
-    fn read(&self, experiment: Experiment, episode: &Episode) -> Result<Option<Traces>> {
-        read_optional(&self.path(experiment, episode))
+    fn read(&self, experiment: Experiment) -> Result<Option<Traces>> {
+        read_optional(&self.path(experiment))
     }
 }
 
-fn ask_all(
-    subjects: &Subjects,
-    store: &Store,
-    jobs: &[(&Episode, Vec<Experiment>)],
-    annotated: bool,
-) -> Result<()> {
+fn ask_all(subjects: &Subjects, jobs: &[(&RunEpisode, Vec<Experiment>)]) -> Result<()> {
     let Subjects { run, scoring, seed, .. } = *subjects;
     let only_text = jobs.iter().all(|(_, experiments)| *experiments == [Experiment::Gvl]);
     let model = scoring.model.load(
@@ -141,21 +119,21 @@ fn ask_all(
         if only_text { Need::Text } else { Need::LogProbabilities },
         &*run.reporter,
     )?;
-    let camera = run.dataset.camera(&scoring.camera)?;
     let (progress, start) = (run.reporter.progress("Episodes", 0, jobs.len()), Instant::now());
     for (i, (episode, experiments)) in jobs.iter().enumerate() {
-        let mut video = Sampled::of_episode(&*model, &scoring.model, &run.dataset, camera, episode)?;
-        let scores = if annotated { annotate::scores(run, episode.id)? } else { None };
+        let mut video = Sampled::of_episode(&*model, &scoring.model, &scoring.camera, episode)?;
+        let store = Store::new(subjects, episode)?;
+let scores = read_optional::<Scores>(&store.scores)?;
         for &experiment in experiments {
             let traces = match experiment {
-                Experiment::Gvl => gvl::ask(&mut video, episode.task(), seed, episode.id),
+                Experiment::Gvl => gvl::ask(&mut video, scoring.task_of(episode), seed, episode.id),
                 _ => {
-                    let topreward = store.read(Experiment::Topreward, episode)?;
-                    ask(experiment, &mut video, episode.task(), scores.as_ref(), topreward)
+                    let topreward = store.read(Experiment::Topreward)?;
+                    ask(experiment, &mut video, scoring.task_of(episode), scores.as_ref(), topreward)
                 }
             };
-            let failed = || format!("cannot run `{}` on episode {}", experiment.name(), episode.id);
-            write_json(&store.path(experiment, episode), &traces.with_context(failed)?)?;
+            let failed = || format!("cannot run `{}` on episode {}", experiment.name(), episode.name);
+            write_json(&store.path(experiment), &traces.with_context(failed)?)?;
         }
         progress.advance(1);
         if i == 0 && jobs.len() > 1 {

@@ -1,20 +1,16 @@
 //! The methods that need no further answers from the model: calibrated progress, similarity and a clock.
 
 use anyhow::Result;
-use awr_data::Episode;
 use awr_reward::{Curve, Demonstration, Evidence, calibrate, feature_frames, linspace_indices};
 
 use super::{experiment::Subjects, summary::Reading, traces::Traces};
-use crate::{
-    annotate::{Annotations, demonstrations},
-    scoring::Control,
-};
+use crate::{datasets::RunEpisode, features::{Entry, FeatureCache}, scoring::Control, tables::Annotations};
 
 /// At most one in this many episodes is swapped for its control at a time, so that the fit stays the same.
 const FOLDS: usize = 10;
 
 /// As many frames as TOPReward has prefixes.
-fn frames(subjects: &Subjects, episode: &Episode) -> Vec<usize> {
+fn frames(subjects: &Subjects, episode: &RunEpisode) -> Vec<usize> {
     linspace_indices(0, episode.len() - 1, subjects.scoring.model.prefixes.min(episode.len()))
 }
 
@@ -25,10 +21,10 @@ fn shown(control: Control, table: &[f32], count: usize) -> Vec<f32> {
 }
 
 pub fn clock(subjects: &Subjects) -> Vec<Reading> {
-    let reading = |episode: &&Episode| {
+    let reading = |episode: &RunEpisode| {
         let frames = frames(subjects, episode);
         let seconds: Vec<_> =
-            frames.iter().map(|&frame| (frame as f64 / subjects.run.dataset.fps()) as f32).collect();
+            frames.iter().map(|&frame| (frame as f64 / subjects.run.datasets.fps()) as f32).collect();
         Reading::new(frames, Control::ALL.map(|_| Some(seconds.clone())))
     };
     subjects.episodes.iter().map(reading).collect()
@@ -37,12 +33,11 @@ pub fn clock(subjects: &Subjects) -> Vec<Reading> {
 /// The cosine between calibration's image features of a frame and of the last frame shown.
 pub fn similarity(subjects: &Subjects) -> Result<Vec<Reading>> {
     let Subjects { run, scoring, episodes, .. } = *subjects;
-    let cache = Annotations::fill_features(run, scoring, episodes)?;
-    let camera = run.dataset.camera(&scoring.camera)?;
+    let cache = FeatureCache::for_calibration(run, scoring, episodes)?;
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
-    let reading = |episode: &&Episode| {
+    let reading = |entry: &Entry| {
         let (features, described) =
-            (cache.read_episode(camera, episode)?, feature_frames(episode.len(), run.dataset.fps()));
+            (cache.read_whole(entry)?, feature_frames(entry.episode.len(), run.datasets.fps()));
         let count = described.len();
         let places = linspace_indices(0, count - 1, scoring.model.prefixes.min(count));
         let curve = |control| {
@@ -53,7 +48,7 @@ pub fn similarity(subjects: &Subjects) -> Result<Vec<Reading>> {
         };
         Ok(Reading::new(places.iter().map(|&i| described[i]).collect(), Control::ALL.map(curve)))
     };
-    episodes.iter().map(reading).collect()
+    cache.entries.iter().map(reading).collect()
 }
 
 /// An episode as a control shows it: its joints, its image features and its scores.
@@ -62,19 +57,19 @@ struct Swapped {
     curve: Option<Curve>,
 }
 
-/// Calibrates on `all`, with no labels: those are what its outcomes are judged by.
+/// Calibrates on all the annotated episodes, with no labels: those are what its outcomes are judged by.
 pub fn calibrated(
     subjects: &Subjects,
-    all: &[&Episode],
     annotations: &Annotations,
     topreward: &[Traces],
     notes: &mut Vec<String>,
 ) -> Result<Vec<Reading>> {
-    let (fps, sees_task) = (subjects.run.dataset.fps(), annotations.signal.sees_task());
-    let real = demonstrations(all, Some(annotations), &vec![None; all.len()]);
+    let (fps, sees_task) = (subjects.run.datasets.fps(), annotations.signal.sees_task());
+    let mut real = annotations.demonstrations(subjects.run);
+real.iter_mut().for_each(|episode| episode.failed = None);
     let fit = |episodes: &[Demonstration]| calibrate(&Evidence { episodes, fps, sees_task });
     let places: Vec<_> =
-        subjects.episodes.iter().map(|own| all.partition_point(|other| other.id < own.id)).collect();
+        subjects.episodes.iter().filter_map(|own| annotations.position(own)).collect();
     let frames: Vec<_> = subjects.episodes.iter().map(|episode| frames(subjects, episode)).collect();
     let at_frames =
         |i: usize, progress: &[f32]| Some(frames[i].iter().map(|&frame| progress[frame]).collect::<Vec<_>>());
@@ -86,7 +81,7 @@ pub fn calibrated(
         .map(|i| Control::ALL.map(|_| at_frames(i, &calibration.progress[places[i]])))
         .collect();
     let controls = &Control::ALL[1..if sees_task { 4 } else { 3 }];
-    let folds = (places.len() * FOLDS).div_ceil(all.len()).min(places.len());
+    let folds = (places.len() * FOLDS).div_ceil(real.len()).min(places.len());
     let progress = subjects.run.reporter.progress("Calibrating controls", 0, controls.len() * folds);
     for (&control, fold) in controls.iter().flat_map(|control| (0..folds).map(move |fold| (control, fold))) {
         let members = || (fold..places.len()).step_by(folds);

@@ -1,8 +1,6 @@
 //! The experiments, and what they run on.
 
-use awr_data::Episode;
-
-use crate::{record::Scoring, run::Run};
+use crate::{datasets::RunEpisode, folder::Scoring, run::Run};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Experiment {
@@ -39,6 +37,6 @@ impl Experiment {
 pub struct Subjects<'a> {
     pub run: &'a Run,
     pub scoring: &'a Scoring,
-    pub episodes: &'a [&'a Episode],
+    pub episodes: &'a [RunEpisode],
     pub seed: u64,
 }

@@ -13,24 +13,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use awr_core::files::write_json;
-use awr_data::Episode;
 use awr_vlm::remote;
 use serde::Serialize;
 
 pub use self::experiment::Experiment;
-use self::{
-    asking::Asked,
-    experiment::Subjects,
-    summary::{Method, Reading, Truth},
-    tokens::AnswerToken,
-};
-use crate::{
-    annotate::{Annotations, annotate, failures},
-    ids::Ids,
-    record::{Record, Scoring},
-    run::Run,
-};
+use self::{asking::Asked, experiment::Subjects, summary::{Method, Reading, Truth}, tokens::AnswerToken};
+use crate::{annotate, datasets::RunEpisode, folder::{Record, Scoring}, run::{Run, Stage}, tables::Tables};
 
+pub use self::experiment::Experiment;
 pub const FILE: &str = "eval.json";
 const FORMAT_VERSION: u64 = 1;
 
@@ -47,6 +37,7 @@ pub struct EvalSettings {
 #[derive(Serialize)]
 pub struct Results {
     format_version: u64,
+    dataset_fingerprint: String,
     #[serde(flatten)]
     pub scoring: Scoring,
     seed: u64,
@@ -56,46 +47,43 @@ pub struct Results {
     pub notes: Vec<String>,
 }
 
-/// Also saves the results, as [`FILE`].
-pub fn eval(run: &Run, settings: &EvalSettings) -> Result<Results> {
-    let config = &run.config;
+/// Also saves the results, as [`FILE`], and brings the tables up to date.
+pub fn eval(run: &Run, settings: &EvalSettings) -> Result<(Results, Tables)> {
     ensure!(run.shard.is_none(), "--shard goes with `awr annotate` or `awr train`, not with `awr eval`");
     ensure!(!run.overwrite, "`awr eval` replaces no annotations; give --overwrite to `awr annotate`");
     let record = Record::read(&run.folder)?;
-    record.iter().try_for_each(|record| record.scoring.check_dataset(run))?;
-    let scoring = Scoring::resolve(run, record.as_ref().map(|record| &record.scoring))?;
+    let scoring = annotate::resolve(run, record.as_ref().map(Record::latest))?;
     let finished = record.filter(|record| !record.episodes.is_empty());
 
-    let ids =
-        config.dataset.episodes.clone().or(finished.as_ref().map(|record| Ids(record.episodes.clone())));
-    let episodes = run.select(ids.as_ref(), &[run.dataset.camera(&scoring.camera)?])?;
-    let named = config.dataset.failed.clone().or(finished.as_ref().and_then(|r| r.failed.clone().map(Ids)));
-    let failed = failures(run, &episodes, named.as_ref())?;
-    let truth = Truth { stages: stages::read(run, &episodes, settings.subtasks.as_deref())?, failed };
+    let is_annotated = |episode: &&RunEpisode| finished.as_ref().is_some_and(|record| record.episodes.contains_key(&episode.identity));
+    let annotated = Some(RunEpisode::names(run.datasets.episodes.iter().filter(is_annotated))).filter(|ids| !ids.0.is_empty());
+    let (episodes, _) = run.select(run.chosen.clone().or(annotated).as_ref(), std::slice::from_ref(&scoring.camera))?;
+    let failed = episodes.iter().map(|episode| run.failed(episode)).collect();
+    let truth = Truth { stages: stages::read(&episodes, settings.subtasks.as_deref())?, failed };
     let mut notes = truth.notes();
     let experiments = choose(settings, &scoring, finished.as_ref(), &truth, &mut notes)?;
 
-    let record = match finished {
-        None if experiments.contains(&Experiment::Calibrated) => annotate(run)?.map(|(record, _)| record),
-        finished => finished.filter(|record| record.scoring == scoring),
-    };
+    let calibrates = experiments.contains(&Experiment::Calibrated);
+    let annotated = if calibrates && finished.is_none() { annotate::annotate_for(run, Stage::Eval)? } else { None };
+    let tables = annotated.map_or_else(|| Tables::update(run, Stage::Eval), Ok)?;
+    let annotations = tables.annotations.as_ref();
+    let lacking = RunEpisode::names(episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()));
+    ensure!(!calibrates || lacking.0.is_empty(), "episodes {lacking} are not annotated; run `awr annotate` with them");
     let subjects = Subjects { run, scoring: &scoring, episodes: &episodes, seed: settings.seed };
-    let calibrated = record.as_ref().filter(|_| experiments.contains(&Experiment::Calibrated));
-    let annotated = calibrated.map(|record| annotated(&subjects, record)).transpose()?;
-    let asked = Asked::gather(&subjects, &experiments, record.is_some())?;
+    let asked = Asked::gather(&subjects, &experiments)?;
+    run.remember(Stage::Eval)?;
     notes.extend(asked.notes());
 
     let (mut methods, mut answer_tokens) = (vec![], vec![]);
     for &experiment in &experiments {
         let one = |readings: Vec<Reading>| vec![(experiment.name().to_string(), readings)];
-        let named = match (experiment, &annotated) {
+        let named = match (experiment, annotations) {
             (Experiment::AnswerToken, _) => {
                 answer_tokens = tokens::rank(asked.traces(experiment), &truth.failed, settings.seed);
                 continue;
             }
-            (Experiment::Calibrated, Some((all, annotations))) => one(baselines::calibrated(
+            (Experiment::Calibrated, Some(annotations)) => one(baselines::calibrated(
                 &subjects,
-                all,
                 annotations,
                 asked.traces(Experiment::Topreward),
                 &mut notes,
@@ -111,9 +99,9 @@ pub fn eval(run: &Run, settings: &EvalSettings) -> Result<Results> {
     }
 
     let (format_version, seed, episodes) = (FORMAT_VERSION, settings.seed, episodes.len());
-    let results = Results { format_version, scoring, seed, episodes, methods, answer_tokens, notes };
+    let results = Results { format_version, dataset_fingerprint: run.datasets.fingerprint()?, scoring, seed, episodes, methods, answer_tokens, notes };
     write_json(&run.folder.join(FILE), &results)?;
-    Ok(results)
+    Ok((results, tables))
 }
 
 /// The experiments to run, in the order of the table. One that cannot run is an error if it was named, and
@@ -145,15 +133,4 @@ fn choose(
         }
     }
     Ok(chosen)
-}
-
-/// All the annotated episodes, since calibration learns from those that are not evaluated too.
-fn annotated<'a>(subjects: &Subjects<'a>, record: &Record) -> Result<(Vec<&'a Episode>, Annotations)> {
-    let Subjects { run, episodes, .. } = *subjects;
-    let ids = episodes.iter().map(|episode| episode.id);
-    let lacking: Ids = ids.filter(|id| record.episodes.binary_search(id).is_err()).collect();
-    ensure!(lacking.0.is_empty(), "episodes {lacking} are not annotated; run `awr annotate` with them");
-    let all = record.episodes_in(run);
-    let annotations = Annotations::read(run, record, &all)?;
-    Ok((all, annotations))
 }

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, ops::Range, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use awr_data::{Episode, limits};
+use awr_data::limits;
 use serde::Deserialize;
 
-use crate::{ids::Ids, run::Run};
+use crate::{datasets::RunEpisode, ids::Ids};
 
 /// Each subtask's seconds from the start of the episode.
 pub struct Stages(Vec<Range<f64>>);
@@ -22,25 +22,25 @@ impl Stages {
     }
 }
 
-/// From `file` if there is one, and otherwise from the dataset.
-pub fn read(run: &Run, episodes: &[&Episode], file: Option<&Path>) -> Result<Vec<Option<Stages>>> {
+/// From `file` if there is one, and otherwise from the datasets.
+pub fn read(episodes: &[RunEpisode], file: Option<&Path>) -> Result<Vec<Option<Stages>>> {
+    let of_dataset = |own: &[RunEpisode]| own[0].dataset.subtasks(&Vec::from_iter(own.iter().map(|episode| &**episode)));
     let all = match file {
-        Some(file) => {
-            from_file(run, file, episodes).with_context(|| format!("cannot use {}", file.display()))?
-        }
-        None => {
-            run.dataset.subtasks(episodes).context("cannot read the subtasks; give others with --subtasks")?
-        }
+        Some(file) => from_file(file, episodes).with_context(|| format!("cannot use {}", file.display()))?,
+        None => (episodes.chunk_by(|a, b| a.name.dataset == b.name.dataset).map(of_dataset))
+            .collect::<Result<Vec<_>>>()
+            .context("cannot read the subtasks; give others with --subtasks")?
+            .concat(),
     };
-    let stages = |(subtasks, episode): (Vec<Range<f64>>, &&Episode)| {
-        let seconds = episode.len() as f64 / run.dataset.fps();
+    let stages = |(subtasks, episode): (Vec<Range<f64>>, &RunEpisode)| {
+        let seconds = episode.len() as f64 / episode.dataset.fps();
         // People round to whole seconds. Anything later is in other units, or of other episodes.
         for Range { start, end } in &subtasks {
             ensure!(
                 0. <= *start && start <= end && *end <= seconds * 1.1 + 1.,
                 "episode {} lasts {seconds:.1} s, but has a subtask from {start} s to {end} s; \
                  give the right ones with --subtasks",
-                episode.id
+episode.name
             );
         }
         Ok((!subtasks.is_empty()).then_some(Stages(subtasks)))
@@ -48,19 +48,19 @@ pub fn read(run: &Run, episodes: &[&Episode], file: Option<&Path>) -> Result<Vec
     all.into_iter().zip(episodes).map(stages).collect()
 }
 
-fn from_file(run: &Run, file: &Path, episodes: &[&Episode]) -> Result<Vec<Vec<Range<f64>>>> {
+fn from_file(file: &Path, episodes: &[RunEpisode]) -> Result<Vec<Vec<Range<f64>>>> {
     #[derive(Deserialize)]
     struct Subtask {
         start_second: f64,
         end_second: f64,
     }
     ensure!(file.metadata()?.len() <= limits::METADATA_BYTES, "it is too large");
-    let mut listed: BTreeMap<usize, Vec<Subtask>> = serde_json::from_slice(&std::fs::read(file)?)
+    let mut listed: BTreeMap<String, Vec<Subtask>> = serde_json::from_slice(&std::fs::read(file)?)
         .context(r#"it should read {"EPISODE": [{"start_second": 0, "end_second": 2.5}, ...], ...}"#)?;
-    let named: Ids = listed.keys().copied().collect();
-    let of = |episode: &&Episode| {
+    let named: Ids = Vec::from_iter(listed.keys().cloned()).join(",").parse().map_err(anyhow::Error::msg)?;
+    let of = |episode: &RunEpisode| {
         listed
-            .remove(&episode.id)
+            .remove(&episode.name.to_string())
             .iter()
             .flatten()
             .map(|subtask| subtask.start_second..subtask.end_second)
@@ -70,7 +70,7 @@ fn from_file(run: &Run, file: &Path, episodes: &[&Episode]) -> Result<Vec<Vec<Ra
     ensure!(
         all.iter().any(|subtasks| !subtasks.is_empty()),
         "it has no subtasks for these episodes of {}; it names episodes [{named}]",
-        run.dataset.root().display()
+        episodes[0].dataset.root().display()
     );
     Ok(all)
 }

@@ -7,7 +7,7 @@ use awr_stats::{bootstrap::Estimate, mean};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{experiment::Subjects, stages::Stages};
-use crate::scoring::Control;
+use crate::{ids::EpisodeId, scoring::Control};
 
 /// One value for each of [`Control::ALL`]. JSON has them by name.
 pub struct ByControl<T>(pub [T; 4]);
@@ -109,7 +109,8 @@ pub struct Task {
 
 #[derive(Serialize)]
 struct EpisodeResult {
-    episode_index: usize,
+    #[serde(flatten)]
+    id: EpisodeId,
     task: String,
     failed: Option<bool>,
     voc: ByControl<Option<f32>>,
@@ -120,14 +121,14 @@ struct EpisodeResult {
 
 impl Method {
     pub fn new(method: String, readings: Vec<Reading>, subjects: &Subjects, truth: &Truth) -> Self {
-        let (fps, seed) = (subjects.run.dataset.fps(), subjects.seed);
+        let (fps, seed) = (subjects.run.datasets.fps(), subjects.seed);
         let judge = |(i, reading): (usize, Reading)| {
             let error = |(stages, progress): (&Stages, &Vec<f32>)| {
                 let truth = reading.frame_index.iter().map(|&frame| stages.progress(frame as f64 / fps));
                 mean(&truth.zip(progress).map(|(truth, found)| (found - truth).abs()).collect::<Vec<_>>())
             };
             EpisodeResult {
-                episode_index: subjects.episodes[i].id,
+                id: subjects.episodes[i].name.clone(),
                 task: subjects.episodes[i].task().into(),
                 failed: truth.failed[i],
                 voc: ByControl(Control::ALL.map(|control| reading.curve(control).map(|curve| curve.voc()))),

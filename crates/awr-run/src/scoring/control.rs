@@ -1,11 +1,12 @@
 //! A sampled video, and the four ways to show it to a model: as it is, and as each control.
 
 use anyhow::{Result, ensure};
-use awr_data::{Camera, Dataset, Episode, Video};
+use awr_data::Video;
 use awr_reward::{Sampling, wrong_instruction};
 use awr_vlm::{Clip, Frame, LogP, Scorer, Turn};
 
 use super::settings::ScorerSettings;
+use crate::datasets::RunEpisode;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Control {
@@ -45,18 +46,13 @@ pub struct Sampled<'a> {
 }
 
 impl<'a> Sampled<'a> {
-    pub fn of_episode(
-        model: &'a dyn Scorer,
-        settings: &ScorerSettings,
-        dataset: &Dataset,
-        camera: &Camera,
-        episode: &Episode,
-    ) -> Result<Self> {
-        let sampling = settings.sampling(model, episode.len(), dataset.fps())?;
+    pub fn of_episode(model: &'a dyn Scorer, settings: &ScorerSettings, camera: &str, episode: &RunEpisode) -> Result<Self> {
+        let fps = episode.dataset.fps();
+        let sampling = settings.sampling(model, episode.len(), fps)?;
         Ok(Self {
             turn: model.turn(),
-            clip: model.clip(&mut dataset.frames(camera, episode, sampling.frames.clone())?)?,
-            seconds: sampling.frames.iter().map(|&frame| frame as f64 / dataset.fps()).collect(),
+            clip: model.clip(&mut episode.frames(camera, sampling.frames.clone())?)?,
+            seconds: sampling.frames.iter().map(|&frame| frame as f64 / fps).collect(),
             sampling,
         })
     }

@@ -1,7 +1,5 @@
 //! Which model scores, and how.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use awr_core::{Compute, Device, PrecisionPolicy, Role};
 use awr_reward::Sampling;
@@ -11,7 +9,7 @@ use awr_vlm::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Config, memory, reporter::Reporter};
+use crate::{config::{AnnotateConfig, Config}, memory, reporter::Reporter};
 
 pub const CHAT_TEMPLATE: &str = "This server answers only after its chat template. That is not TOPReward's \
     measurement: in the paper it takes Qwen3-VL-8B's VOC from 0.945 to 0.500.";
@@ -27,26 +25,19 @@ pub struct ScorerSettings {
 }
 
 impl ScorerSettings {
-    /// What is given, else what was `recorded`, else the default.
+    /// A model that has `recorded` scores keeps their precision.
     pub fn resolve(config: &Config, recorded: Option<&Self>, reporter: &dyn Reporter) -> Result<Self> {
-        let (given, device) = (&config.annotate, config.device());
-        // A folder is the same model from wherever it is named.
-        let name = |model: &String| {
-            Path::new(model).canonicalize().map_or(model.clone(), |p| p.display().to_string())
-        };
-        let model = given.model.as_ref().map(name).or(recorded.map(|recorded| recorded.model.clone()));
+        let (AnnotateConfig { model, prefixes, max_frames, image_size, .. }, device) = (config.annotate.clone(), config.device());
         let model = model.unwrap_or(match device {
             Device::Cuda(_) => "Qwen/Qwen3-VL-8B-Instruct".into(),
             _ => "HuggingFaceTB/SmolVLM2-500M-Video-Instruct".into(),
         });
-        let prefixes = given.prefixes.or(recorded.map(|recorded| recorded.prefixes)).unwrap_or(15);
-        // The other settings suit one model, and not the next.
         let recorded = recorded.filter(|recorded| recorded.model == model);
         Ok(Self {
-            prefixes,
-            max_frames: given.max_frames.or(recorded.and_then(|recorded| recorded.max_frames)),
-            image_size: given.image_size.or(recorded.and_then(|recorded| recorded.image_size)),
-            precision: match config.precision.or(recorded.map(|recorded| recorded.precision)) {
+            prefixes: prefixes.unwrap_or(15),
+            max_frames,
+            image_size,
+            precision: match recorded.map(|recorded| recorded.precision).or(config.precision) {
                 Some(precision) => precision,
                 None if remote::is_remote(&model) => Compute::new(device, None, Role::Scoring).precision,
                 None => memory::precision(reporter.source(&model), device)?,
@@ -62,10 +53,10 @@ impl ScorerSettings {
         }
         // A run folder remembers its model, but a folder is not the user's consent.
         ensure!(
-            config.annotate.model.as_ref() == Some(name),
+            !config.model_is_remembered,
             "this folder's model is remote, and frames go to it only when it is named; add --model '{name}'"
         );
-        let scorer = RemoteScorer::connect(name, self.image_size, need, &config.remote)?;
+        let scorer = RemoteScorer::connect(name, self.image_size, need, &config.remote()?)?;
         reporter.note(&format!("Sending frames to {}, for {name}", scorer.origin()));
         if need == Need::LogProbabilities && scorer.turn() == Turn::Closed {
             reporter.note(CHAT_TEMPLATE);

@@ -1,29 +1,27 @@
 //! Weighs the frames, states the cost, then trains a policy for every weighting together.
 
 mod data;
+mod images;
 mod log;
 mod plan;
-mod progress_file;
-mod weights;
+mod policies;
+mod tensorboard;
 
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, fs, path::PathBuf, time::{Duration, Instant}};
 
-use anyhow::{Context, Result, ensure};
-use awr_data::Episode;
-use awr_policy::{HeldOut, Trainer};
-use awr_reward::Weighting;
+use anyhow::{Context, Result, bail, ensure};
+use awr_policy::{Evaluation, Resumed, Trainer};
+use awr_stats::effective_sample_size;
 
-use self::{data::Images, log::Log, plan::Plan, weights::Gathered};
+use self::{images::Images, log::Log, plan::Plan, policies::Snapshots};
 use crate::{
-    annotate::failures,
-    ids::Shard,
+    datasets::RunEpisode,
+    ids::{Ids, Shard},
     memory,
-    reporter::{bytes, duration},
-    robot::{self, PRETRAINED},
-    run::{Run, frame_table},
+    reporter::{Stopped, bytes, duration},
+    robot,
+    run::{Run, Stage},
+    tables::{Annotations, Tables, Weights, progress_file},
 };
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -33,101 +31,105 @@ const EVALUATIONS: usize = 10;
 pub struct Trained {
     /// A folder for each of the config's weightings.
     pub policies: Vec<PathBuf>,
-    pub held_out: Option<HeldOut>,
-    /// How to run the policies on the arm.
+    pub evaluation: Evaluation,
+    /// How to run the policies on the arm, or why not to.
     pub instructions: String,
+    pub tables: Tables,
 }
 
 /// Finds what would stop training, before hours go into annotation.
 pub fn check(run: &Run) -> Result<()> {
     ensure!(run.shard.is_none(), "--shard goes with `awr annotate` or `awr train`, not with `awr run`");
-    let episodes = run.select(run.config.dataset.episodes.as_ref(), &plan::cameras(run)?)?;
-    failures(run, &episodes, run.config.dataset.failed.as_ref())?;
-    run.config.train.progress.as_ref().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
+    let (episodes, _) = run.select(run.chosen.as_ref(), &run.policy_cameras()?)?;
+    run.config.progress_file().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
     data::held_out(episodes.len(), run.config.train.held_out_episodes)?;
     Plan::new(run)?.encoder(run).map(drop)
 }
 
 /// A shard only fills the feature cache, and has no result.
 pub fn train(run: &Run) -> Result<Option<Trained>> {
-    let cameras = plan::cameras(run)?;
-    let images =
-        |plan: &Plan| plan.encoder(run)?.map(|frozen| Images::new(run, frozen, &cameras)).transpose();
     if run.shard.is_some() {
-        let episodes = Shard::of(run.shard, &run.select(run.config.dataset.episodes.as_ref(), &cameras)?);
-        images(&Plan::new(run)?)?.map(|images| images.prepare(run, &episodes, 0)).transpose()?;
+        let (episodes, cameras) = run.select(run.chosen.as_ref(), &run.policy_cameras()?)?;
+        let (frozen, mine) = (Plan::new(run)?.encoder(run)?, Shard::of(run.shard, &episodes));
+        run.remember(Stage::Train)?;
+        frozen.map(|frozen| Images::new(run, frozen, &cameras, &mine)?.prepare(run, 0)).transpose()?;
         return Ok(None);
     }
-
-    let evidence = Gathered::new(run, &cameras)?;
-    let (plan, episodes) = (Plan::new(run)?, &evidence.episodes);
-    let weightings = evidence.weigh(run, &plan.policy)?;
-    let table = weightings.iter().fold(frame_table(episodes), |table, weighting| {
-        table.with_f32(&weighting.name, weighting.weights.clone())
-    });
-    let images = images(&plan)?;
-    let set = data::training_set(run, &plan.policy, episodes, images.as_ref())?;
-
-    let mut trainer = Trainer::new(&plan.policy, &plan.settings, &plan.start, set, weightings, plan.compute)?;
+    let annotations = Annotations::read(run)?;
+    let (episodes, cameras) = run.select(episodes(run, annotations.as_ref()).as_ref(), &run.policy_cameras()?)?;
+    let weights = Weights::new(run, episodes.clone(), annotations.as_ref())?;
+    let plan = Plan::new(run)?;
+    let images = plan.encoder(run)?.map(|frozen| Images::new(run, frozen, &cameras, &episodes)).transpose()?;
+    let set = data::training_set(run, &plan.policy, &weights, images.as_ref().map(Images::features))?;
+    let mut trainer = Trainer::new(&plan.policy, &plan.settings, &plan.start, set, weights.columns.clone(), plan.compute)?;
     run.reporter.notes(trainer.notes());
     resume(run, &mut trainer)?;
+    let (disk, snapshots) = state_costs(run, &trainer, &weights)?;
 
-    let disk = state_costs(run, &trainer, episodes)?;
-    images.map(|images| images.prepare(run, episodes, disk)).transpose()?;
-    if trainer.steps_done() == 0 {
-        run.remove(CHECKPOINT)?;
-        Weighting::ALL.iter().try_for_each(|weighting| run.remove(format!("{}/{weighting}", log::FOLDER)))?;
-    }
-    table.write(run.folder.join("weights.parquet"))?;
-    let held_out = fit(run, &mut trainer)?;
-    let policies = run.folder.join("policies");
-    let folders = trainer.export(&policies)?;
-    if !trainer.export_start(&policies.join(PRETRAINED))? {
-        run.remove(format!("policies/{PRETRAINED}"))?;
-    }
-    // Policies left by a run that this one replaced would pass for its own.
-    for weighting in Weighting::ALL
-        .iter()
-        .filter(|weighting| run.overwrite && !run.config.weightings().contains(weighting))
-    {
-        run.remove(format!("policies/{weighting}"))?;
-    }
+    run.remember(Stage::Train)?;
+    let tables = Tables { annotations, weights: Some(weights) };
+    tables.write(run)?;
+    images.map(|images| images.prepare(run, disk)).transpose()?;
+    run.reporter.set_unsaved(true);
+    let evaluation = fit(run, &mut trainer, snapshots);
+    run.reporter.set_unsaved(false);
+    let (evaluation, policies) = (evaluation?, policies::publish(run, &trainer)?);
 
-    Ok(Some(Trained {
-        policies: folders,
-        held_out,
-        instructions: robot::instructions(run, episodes, &cameras)?,
-    }))
+    let (names, folder) = (Vec::from_iter(run.config.weightings().iter().map(|it| it.name)), run.folder.join(policies::FOLDER));
+    let instructions = robot::instructions(&Vec::from_iter(&episodes), &cameras, plan.policy.info(), &folder, &names, &evaluation)?;
+    Ok(Some(Trained { policies, evaluation, instructions, tables }))
 }
 
-fn resume(run: &Run, trainer: &mut Trainer) -> Result<()> {
-    let checkpoint = run.folder.join(CHECKPOINT);
-    if !checkpoint.exists() {
-        return Ok(());
-    }
-    match trainer.resume(&checkpoint) {
-        Ok(()) => run.reporter.note(&format!("Resuming after step {}", trainer.steps_done())),
-        Err(error) if run.overwrite => run.reporter.note(&format!("Starting again: {error:#}")),
-        Err(error) => {
-            let folder = run.folder.display();
-            let remedy = "replace it with --overwrite, or choose another folder with --out";
-            return Err(error).with_context(|| format!("cannot resume the training in {folder}; {remedy}"));
+/// The annotations choose even for weightings that need none, so that all see the same episodes.
+fn episodes(run: &Run, annotations: Option<&Annotations>) -> Option<Ids> {
+    run.chosen.clone().or_else(|| {
+        let annotated = RunEpisode::names(&annotations?.episodes);
+        let others = RunEpisode::names(run.datasets.episodes.iter().filter(|episode| !annotated.0.contains(&episode.name)));
+        if !others.0.is_empty() {
+            run.reporter.note(&format!("Episodes {others} are left out, since they are not annotated; `awr run` takes them in"));
         }
+        Some(annotated)
+    })
+}
+
+/// A weighting whose data has changed starts again. One whose settings have does so only if it may overwrite.
+fn resume(run: &Run, trainer: &mut Trainer) -> Result<()> {
+    let (checkpoint, folder) = (run.folder.join(CHECKPOINT), run.folder.display());
+    let remedy = || format!("cannot resume the training in {folder}; replace it with --overwrite, or choose another folder with --out");
+    let resumed = match trainer.resume(&checkpoint) {
+        Err(error) if run.overwrite => {
+            run.reporter.note(&format!("Starting again: {error:#}"));
+            return fs::rename(&checkpoint, checkpoint.with_extension("unreadable")).with_context(remedy);
+        }
+        resumed => resumed.with_context(remedy)?,
+    };
+    let mut notes = BTreeMap::<_, Vec<_>>::new();
+    for (weighting, resumed) in run.config.weightings().iter().zip(resumed) {
+        let note = match resumed {
+            Resumed::New => continue,
+            Resumed::After(step) => format!("Resuming after step {step}"),
+            Resumed::SettingsDiffer(changes) if !run.overwrite => {
+                run.forget_training_settings()?;
+                bail!("{}: for `{weighting}`, {changes}", remedy())
+            }
+            Resumed::SettingsDiffer(changes) | Resumed::DataDiffers(changes) => format!("Starting again: {changes}"),
+        };
+        notes.entry(note).or_default().push(weighting.name);
     }
+    notes.iter().for_each(|(note, names)| run.reporter.note(&format!("{note} ({})", names.join(", "))));
     Ok(())
 }
 
-/// Returns the disk that checkpoints and policies will take.
-fn state_costs(run: &Run, trainer: &Trainer, episodes: &[&Episode]) -> Result<u64> {
-    let sizes = run
-        .config
-        .weightings()
-        .iter()
-        .zip(trainer.effective_sample_sizes())
-        .map(|(weighting, size)| format!("{weighting} {size:.2}"));
+/// Returns the disk that training will take, and the snapshots that it has room for.
+fn state_costs(run: &Run, trainer: &Trainer, weights: &Weights) -> Result<(u64, Snapshots)> {
+    let (steps, wanted) = (trainer.steps() - trainer.steps_done(), run.config.train.snapshots.unwrap_or(3));
+    if steps == 0 {
+        return Ok((0, Snapshots(wanted)));
+    }
+    let sizes = weights.columns.iter().map(|column| format!("{} {:.2}", column.name, effective_sample_size(&column.weights)));
     run.reporter.note(&format!(
-        "Effective sample size, as a share of the frames of {} episodes: {}",
-        episodes.len(),
+        "Effective sample size, or the share of the frames of {} episodes that a weighting in effect keeps: {}",
+        weights.episodes.len(),
         sizes.collect::<Vec<_>>().join(", ")
     ));
     // The estimate's trial steps take the memory, so that is checked first.
@@ -138,43 +140,51 @@ fn state_costs(run: &Run, trainer: &Trainer, episodes: &[&Episode]) -> Result<u6
         "training needs {memory} of memory and this device has {}; train fewer --arms, or lower micro_batch_size",
         bytes(has)
     );
-    let (estimate, steps) = (trainer.estimate()?, trainer.steps() - trainer.steps_done());
-    let (disk, free) = (bytes(estimate.disk_bytes), fs4::available_space(&run.folder)?);
-    run.reporter.note(&format!(
-        "{steps} steps of {} samples will take about {}, {memory} of memory and {disk} of disk",
-        trainer.batch_size(),
-        duration(estimate.seconds_per_step * steps as f64),
-    ));
+    let (estimate, free) = (trainer.estimate()?, fs4::available_space(&run.folder)?);
     ensure!(
         estimate.disk_bytes <= free || trainer.steps_done() > 0,
-        "training needs {disk} of disk and {} has {} free; choose another folder with --out",
+        "training needs {} of disk and {} has {} free; choose another folder with --out",
+        bytes(estimate.disk_bytes),
         run.folder.display(),
         bytes(free)
     );
-    Ok(estimate.disk_bytes)
+    // Snapshots may take half of what is spare; image features have a better claim to the rest.
+    let each = estimate.policy_bytes * weights.columns.len() as u64;
+    let snapshots = wanted.min((free.saturating_sub(estimate.disk_bytes) / (2 * each).max(1)) as usize);
+    if snapshots < wanted {
+        run.reporter.note(&format!("The disk has room for {snapshots} snapshots of each policy, not {wanted}"));
+    }
+    let disk = estimate.disk_bytes + snapshots as u64 * each;
+    run.reporter.note(&format!(
+        "{steps} steps of {} samples will take about {}, {memory} of memory and {} of disk",
+        trainer.batch_size(),
+        duration(estimate.seconds_per_step * steps as f64),
+        bytes(disk)
+    ));
+    Ok((disk, Snapshots(snapshots)))
 }
 
-/// Trains to the last step, and returns the held-out error there.
-fn fit(run: &Run, trainer: &mut Trainer) -> Result<Option<HeldOut>> {
-    let (first, last) = (trainer.steps_done(), trainer.steps());
-    if first == last {
-        return trainer.evaluate();
-    }
-    let mut log = Log::new(run, trainer)?;
+/// Trains to the last step, and returns the error there.
+fn fit(run: &Run, trainer: &mut Trainer, snapshots: Snapshots) -> Result<Evaluation> {
+    let (mut log, last) = (Log::new(run, trainer)?, trainer.steps());
     let interval = Duration::from_secs(run.config.train.checkpoint_seconds.unwrap_or(300));
-    let (mut saved, mut held_out) = (Instant::now(), None);
-    for step in first + 1..=last {
-        log.step(step, &trainer.step()?)?;
+    let (mut saved, mut evaluation) = (Instant::now(), None);
+    for step in trainer.steps_done() + 1..=last {
+        let result = trainer.step()?;
+        let made = Vec::from_iter((0..result.weightings.len()).filter(|&i| result.weightings[i].is_some()));
+        log.step(step, &result)?;
         if step == last || step.is_multiple_of(last.div_ceil(EVALUATIONS).max(100)) {
-            held_out = trainer.evaluate()?;
-            log.held_out(step, held_out.as_ref())?;
+            log.evaluation(step, &made, evaluation.insert(trainer.evaluate()?))?;
         }
-        if step == last || saved.elapsed() >= interval {
+        if snapshots.is_due(step, last) {
+            made.iter().try_for_each(|&weighting| snapshots.take(run, trainer, weighting))?;
+        }
+        if step == last || saved.elapsed() >= interval || run.reporter.should_stop() {
             log.save()?;
             trainer.save(&run.folder.join(CHECKPOINT))?;
             saved = Instant::now();
+            ensure!(!run.reporter.should_stop(), Stopped(step));
         }
     }
-    log.finish()?;
-    Ok(held_out)
+    evaluation.map_or_else(|| trainer.evaluate(), Ok)
 }

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, ensure};
 use awr_core::{Compute, Role};
-use awr_data::Camera;
 use awr_policy::{PolicySettings, Start, TrainSettings};
 
 use crate::{
@@ -23,12 +22,14 @@ impl Plan {
         let (config, reporter) = (&run.config, &*run.reporter);
         let mut policy = config.policy()?;
         ensure!(
-            !config.train.image_transforms || policy.uses_images(),
+            config.train.image_transforms != Some(true) || policy.uses_images(),
             "image_transforms is true, but this policy sees no images; drop it, or set use_images"
         );
-        // A config file says for itself where to start, since a base fixes the architecture.
         let info = policy.info();
-        let base = info.base.filter(|_| info.needs_base || !config.is_given);
+        let base = info.base.filter(|_| info.needs_base || policy.has_default_architecture());
+        if let (None, None, Some(unfit)) = (&config.train.init, base, info.base) {
+            reporter.note(&format!("[{}] changes the architecture, so training does not start from {unfit}", info.name));
+        }
         let (whole, other) =
             (["config.json", "model.safetensors"], if info.needs_base { "" } else { ", or `--init none`" });
         let fetch = |name| {
@@ -63,20 +64,4 @@ impl Plan {
         let spec = self.policy.image_encoder(self.start.init.as_deref())?;
         spec.map(|spec| FrozenEncoder::load(spec, self.compute, &*run.reporter)).transpose()
     }
-}
-
-/// The cameras that the policy sees, in its order.
-pub fn cameras(run: &Run) -> Result<Vec<&Camera>> {
-    if !run.config.policy()?.uses_images() {
-        return Ok(vec![]);
-    }
-    let cameras: Vec<_> = match &run.config.train.cameras {
-        Some(keys) => keys.iter().map(|key| run.dataset.camera(key)).collect::<Result<_>>()?,
-        None => run.dataset.cameras().iter().filter(|camera| !camera.is_depth).collect(),
-    };
-    ensure!(
-        !cameras.is_empty(),
-        "this policy needs a camera; to train on joints alone, use --policy compact"
-    );
-    Ok(cameras)
 }

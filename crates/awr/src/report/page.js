@@ -121,17 +121,20 @@ function episodeRow(episode, { fps, tasks }) {
 }
 
 function tools(rows, list) {
+  const byNumber = (a, b) => a.episode.position - b.episode.position;
   const ids = (ticked) =>
-    rows.filter(({ box }) => box.checked === ticked).map(({ episode }) => episode.id).sort((a, b) => a - b);
+    rows.filter(({ box }) => box.checked === ticked).sort(byNumber).map(({ episode }) => episode.id);
+  // LeRobot takes one dataset at a time, so its lists are of the first.
+  const forLerobot = (ticked) => `[${ids(ticked).filter(Number.isInteger).join(", ")}]`;
   const forms = {
-    "--failed, for awr": () => `--failed ${ids(true).join(",") || '""'}`,
-    "LeRobot's list of the ticked": () => `[${ids(true).join(", ")}]`,
-    "LeRobot's list of the others": () => `[${ids(false).join(", ")}]`,
+    "--failed, for awr": () => `--failed ${ids(true).join(",") || "none"}`,
+    "LeRobot's list of the ticked": () => forLerobot(true),
+    "LeRobot's list of the others": () => forLerobot(false),
   };
   const orders = {
     "Worst first": () => 0,
     "By outcome": (a, b) => a.episode.outcome - b.episode.outcome,
-    "By number": (a, b) => a.episode.id - b.episode.id,
+    "By number": byNumber,
   };
   const choice = (label, options, onchange) =>
     element("select", { "aria-label": label, onchange }, Object.keys(options).map((text) => element("option", {}, text)));
@@ -208,7 +211,7 @@ function episodesSection(annotated) {
   );
 }
 
-function weightsSection({ weights, distributions }) {
+function weightsSection({ distributions }) {
   const histogram = ({ weighting, effective_sample_size, largest, shares }) => {
     const top = Math.max(...shares);
     return chart(
@@ -218,12 +221,11 @@ function weightsSection({ weights, distributions }) {
       `weight ${largest.toFixed(1)}`,
     );
   };
-  const which = weights === "trained" ? "As the last training used them" : "As training would use them now";
   return element(
     "section",
     { id: "weights" },
     element("h2", {}, "Weights"),
-    element("p", { class: "faint" }, `${which}. bc gives every frame 1, for an effective sample size of 1.`),
+    element("p", { class: "faint" }, "As training uses them. bc gives every frame 1, for an effective sample size of 1."),
     element("div", { class: "charts" }, distributions.map(histogram)),
   );
 }
@@ -233,23 +235,30 @@ function trainingSection({ arms: weightings, train, held_out }) {
   function curves(caption, points, key, level) {
     const top = Math.max(1e-9, level ?? 0, ...points.flatMap((point) => point[key]));
     // A round cap makes a single point visible.
-    const of = (i) => [points[0], ...points].map((point) => [point.step / steps, point[key][i] / top]);
+    const of = (i) => {
+      const own = points.filter((point) => Number.isFinite(point[key][i]));
+      return [...own.slice(0, 1), ...own].map((point) => [point.step / steps, point[key][i] / top]);
+    };
     const lines = weightings.map((weighting, i) => line(weighting, of(i), { "stroke-linecap": "round" }));
     if (level) lines.push(line("faint", [[0, level / top], [1, level / top]], { "stroke-dasharray": "4 4" }));
     return chart(caption, top.toPrecision(2), lines, `step ${steps}`);
   }
   const last = held_out.at(-1);
+  const finalError = (i) => {
+    const point = held_out.findLast(({ errors }) => Number.isFinite(errors[i]));
+    return point ? `: final error ${point.errors[i].toFixed(3)}` : "";
+  };
   return element(
     "section",
     { id: "training" },
     element("h2", {}, "Training"),
-    element("p", { class: "faint" }, "These show that a policy has learned. Only rollouts can tell which is better."),
-    legend(weightings.map((weighting, i) => [weighting, last ? `${weighting}: final error ${last.errors[i].toFixed(3)}` : weighting])),
+    element("p", { class: "faint" }, "A policy that has learned ends well below the dashed line. Only trials can tell which is better."),
+    legend(weightings.map((weighting, i) => [weighting, weighting + finalError(i)])),
     element(
       "div",
       { class: "charts" },
       train.length && curves("Weighted loss", train, "loss"),
-      last && curves("Held-out action error (dashed: the mean action's)", held_out, "errors", last.mean_action_error),
+      last && curves("Action error (dashed: the mean action's)", held_out, "errors", last.mean_action_error),
     ),
   );
 }

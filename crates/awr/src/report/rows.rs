@@ -2,22 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Result, ensure};
-use awr_data::table::Table;
-use awr_reward::{Demonstration, Evidence, SignalCheck, clocks, linspace_indices};
-use awr_run::{
-    Run,
-    annotate::{Annotations, demonstrations, failures},
-    ids::Ids,
-    record::Record,
-};
+use anyhow::Result;
+use awr_reward::{Demonstration, SignalCheck, clocks, linspace_indices};
+use awr_run::{Run, tables::{Annotations, Weights}};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::{
-    marks::{Span, pauses, setbacks},
-    strips::{self, Strip},
-    weights::{Distribution, Shown, Weights},
-};
+use super::{marks::{Span, pauses, setbacks}, strips::{self, Strip}, weights::{self, Distribution}};
 
 /// The most points on a curve.
 const POINTS: usize = 200;
@@ -33,7 +24,6 @@ pub struct Annotated {
     caveats: Vec<String>,
     tasks: Vec<String>,
     pub episodes: Vec<Row>,
-    weights: Option<Shown>,
     distributions: Vec<Distribution>,
 }
 
@@ -51,7 +41,12 @@ pub enum Verdict {
 
 #[derive(Serialize)]
 pub struct Row {
-    pub id: usize,
+    /// A number in the first dataset, and `NAME:3` in another.
+    id: Value,
+#[serde(skip)]
+pub name: String,
+/// Among the episodes of all datasets.
+position: usize,
     /// Its place in `tasks`.
     task: usize,
     frames: usize,
@@ -73,24 +68,15 @@ pub struct Row {
 }
 
 impl Annotated {
-    pub fn new(run: &Run, record: &Record, shown: Shown) -> Result<Self> {
-        let episodes = record.episodes_in(run);
-        let annotations = Annotations::read(run, record, &episodes)?;
-        let named = run.config.dataset.failed.clone().or(record.failed.clone().map(Ids));
-        let named =
-            named.map(|ids| ids.0.into_iter().filter(|&id| run.dataset.episode(id).is_ok()).collect());
-        let failed = failures(run, &episodes, named.as_ref())?;
-        let demonstrations = demonstrations(&episodes, Some(&annotations), &failed);
-        let (fps, sees_task) = (run.dataset.fps(), annotations.signal.sees_task());
-
-        let weights = match (shown == Shown::Trained).then(|| Weights::trained(run, &episodes)).transpose()? {
-            Some(Some(weights)) => Some(weights),
-            _ => Weights::planned(&Evidence { episodes: &demonstrations, fps, sees_task }, record.weights)?,
-        };
-        let progress = by_episode(run, "progress.parquet", "progress_sparse")?;
-        let outcomes = by_episode(run, "episodes.parquet", "outcome")?;
-        let camera = run.dataset.camera(&record.scoring.camera)?;
-        let mut strips = strips::gather(run, camera, &episodes)?;
+    pub fn new(run: &Run, annotations: &Annotations, weights: Option<&Weights>) -> Result<Self> {
+        let Annotations { scoring, episodes, calibration, signal, .. } = annotations;
+        let (demonstrations, fps) = (annotations.demonstrations(run), run.datasets.fps());
+        let (columns, mut rows_of, mut end) = (weights::columns(weights), HashMap::new(), 0);
+        for episode in weights.iter().flat_map(|weights| &weights.episodes) {
+            end += episode.len();
+            rows_of.insert(episode.identity, end - episode.len()..end);
+        }
+        let mut strips = strips::gather(run, &scoring.camera, episodes);
 
         let mut by_task = BTreeMap::<_, Vec<_>>::new();
         (0..episodes.len()).for_each(|i| by_task.entry(episodes[i].task()).or_default().push(i));
@@ -98,26 +84,22 @@ impl Annotated {
         for (task, positions) in by_task.values().enumerate() {
             let own: Vec<Demonstration> = positions.iter().map(|&i| demonstrations[i]).collect();
             for (&i, clock) in positions.iter().zip(clocks(&own, fps)) {
-                let id = episodes[i].id;
-                let [progress, outcome] =
-                    [&progress, &outcomes].map(|all| all.get(&id).map_or(&[][..], |own| own));
-                ensure!(
-                    progress.len() == episodes[i].len() && outcome.len() == 1,
-                    "the tables do not hold episode {id}; run `awr annotate` again"
-                );
+                let (name, progress) = (&episodes[i].name, &calibration.progress[i]);
                 let (pauses, setbacks) = (pauses(&clock, fps), setbacks(progress));
-                let columns = weights.as_ref().and_then(|weights| weights.episodes.get(&id));
+                let own_rows = rows_of.get(&episodes[i].identity);
                 rows.push(Row {
-                    id,
+                    id: if name.dataset.is_some() { json!(name.to_string()) } else { json!(name.episode_index) },
+                    name: name.to_string(),
+                    position: i,
                     task,
                     frames: progress.len(),
-                    verdict: match failed[i] {
+                    verdict: match demonstrations[i].failed {
                         Some(true) => Verdict::Failed,
                         Some(false) => Verdict::Succeeded,
-                        None if record.suspects.contains(&id) => Verdict::Suspect,
+                        None if calibration.suspects.contains(&i) => Verdict::Suspect,
                         None => Verdict::Unknown,
                     },
-                    outcome: outcome[0],
+                    outcome: calibration.outcome[i],
                     paused_seconds: frames(pauses.iter()) as f64 / fps,
                     lost: frames(pauses.iter().chain(&setbacks)) as f32 / progress.len() as f32,
                     pauses,
@@ -125,23 +107,22 @@ impl Annotated {
                     prefixes: annotations.scores[i].frame_index.clone(),
                     topreward: annotations.curves[i].progress().into_iter().map(rounded).collect(),
                     progress: thinned(progress),
-                    weights: columns.into_iter().flatten().map(|column| thinned(column)).collect(),
+                    weights: columns.iter().filter_map(|column| Some(thinned(&column.1[own_rows?.clone()]))).collect(),
                     strip: strips[i].take(),
                 });
             }
         }
-        rows.sort_by(|a, b| a.standing().partial_cmp(&b.standing()).unwrap_or(a.id.cmp(&b.id)));
+        rows.sort_by(|a, b| a.standing().partial_cmp(&b.standing()).unwrap_or(a.position.cmp(&b.position)));
         Ok(Self {
-            model: record.scoring.model.model.clone(),
-            camera: camera.key.clone(),
+            model: scoring.model.model.clone(),
+            camera: scoring.camera.clone(),
             fps,
-            verdict: annotations.signal.to_string().lines().last().unwrap_or_default().into(),
+            verdict: signal.to_string().lines().last().unwrap_or_default().into(),
             caveats: annotations.caveats(),
             tasks: by_task.into_keys().map(String::from).collect(),
             episodes: rows,
-            distributions: weights.as_ref().map_or(vec![], Weights::distributions),
-            weights: weights.map(|weights| weights.shown),
-            signal: annotations.signal,
+            distributions: weights::distributions(&columns),
+            signal: signal.clone(),
         })
     }
 }
@@ -151,9 +132,9 @@ impl Row {
     fn standing(&self) -> (u8, f32, f32, usize) {
         let lost = self.lost;
         match self.verdict {
-            Verdict::Failed => (0, 0., -lost, self.id),
-            Verdict::Suspect => (1, self.outcome, -lost, self.id),
-            Verdict::Unknown | Verdict::Succeeded => (2, -lost, self.outcome, self.id),
+            Verdict::Failed => (0, 0., -lost, self.position),
+            Verdict::Suspect => (1, self.outcome, -lost, self.position),
+            Verdict::Unknown | Verdict::Succeeded => (2, -lost, self.outcome, self.position),
         }
     }
 }
@@ -161,14 +142,6 @@ impl Row {
 /// Where spans overlap, their frames count once.
 fn frames<'a>(spans: impl Iterator<Item = &'a Span>) -> usize {
     spans.flat_map(|&[first, last]| first..last).collect::<HashSet<_>>().len()
-}
-
-fn by_episode(run: &Run, file: &str, column: &str) -> Result<HashMap<usize, Vec<f32>>> {
-    let (table, mut episodes) = (Table::read(run.folder.join(file))?, HashMap::<_, Vec<_>>::new());
-    for (id, value) in table.i64s("episode_index")?.into_iter().zip(table.f32s(column)?) {
-        episodes.entry(id as usize).or_default().push(value);
-    }
-    Ok(episodes)
 }
 
 fn thinned(values: &[f32]) -> Vec<f32> {

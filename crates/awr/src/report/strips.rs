@@ -1,17 +1,16 @@
 //! An episode's thumbnails, one under another in a JPEG. They are kept, since decoding is slow.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use anyhow::Result;
 use awr_core::files::write_atomically;
-use awr_data::{Camera, Episode, Image};
+use awr_data::Image;
 use awr_reward::linspace_indices;
-use awr_run::Run;
+use awr_run::{Run, datasets::RunEpisode, folder::video_id};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rayon::prelude::*;
 use serde::Serialize;
 
-const FOLDER: &str = "thumbnails";
 const A_SECOND: f64 = 4.;
 const QUALITY: u8 = 60;
 
@@ -34,20 +33,15 @@ fn allowance(episodes: usize) -> (usize, usize) {
 }
 
 /// A strip per episode. One whose video cannot be read any more has none, and a note says so.
-pub fn gather(run: &Run, camera: &Camera, episodes: &[&Episode]) -> Result<Vec<Option<Strip>>> {
+pub fn gather(run: &Run, camera: &str, episodes: &[RunEpisode]) -> Vec<Option<Strip>> {
     let (side, most) = allowance(episodes.len());
-    let key = camera.key.replace(['/', '\\', ':'], "_");
-    let kind = Path::new(FOLDER).join(format!("{}-{key}-{side}", run.dataset.fingerprint()?));
-    if !run.folder.join(&kind).exists() {
-        remove_others(run)?;
-    }
     let progress = run.reporter.progress("Thumbnails", 0, episodes.len());
-    let strip = |episode: &&Episode| {
-        let count = (episode.len() as f64 / run.dataset.fps() * A_SECOND).ceil() as usize;
+    let strip = |episode: &RunEpisode| {
+        let count = (episode.len() as f64 / run.datasets.fps() * A_SECOND).ceil() as usize;
         let frames = linspace_indices(0, episode.len() - 1, count.clamp(10, most).min(episode.len()));
-        let path = run.folder.join(&kind).join(format!("episode-{:06}.jpg", episode.id));
+        let path = run.folder.join(format!("thumbnails/{side}/{}.jpg", video_id(&run.folder, episode, camera)?));
         let bytes = fs::read(&path).or_else(|_| {
-            let bytes = draw(run.dataset.frames(camera, episode, frames.clone())?, side)?;
+            let bytes = draw(episode.frames(camera, frames.clone())?, side)?;
             write_atomically(&path, &bytes).map(|()| bytes)
         })?;
         progress.advance(1);
@@ -57,19 +51,7 @@ pub fn gather(run: &Run, camera: &Camera, episodes: &[&Episode]) -> Result<Vec<O
     if let Some(error) = strips.iter().find_map(|strip| strip.as_ref().err()) {
         run.reporter.note(&format!("The report lacks some thumbnails: {error:#}"));
     }
-    Ok(strips.into_iter().map(Result::ok).collect())
-}
-
-/// Removes the thumbnails of other cameras, sizes and versions of the dataset, and no one else's files.
-fn remove_others(run: &Run) -> Result<()> {
-    for entry in fs::read_dir(run.folder.join(FOLDER)).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let fingerprint = name.split_once('-').map_or("", |(first, _)| first);
-        if fingerprint.len() == 16 && fingerprint.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            run.remove(Path::new(FOLDER).join(name))?;
-        }
-    }
-    Ok(())
+    strips.into_iter().map(Result::ok).collect()
 }
 
 fn draw(images: impl Iterator<Item = Result<Image>>, side: usize) -> Result<Vec<u8>> {

@@ -1,0 +1,150 @@
+//! Scores what is not scored yet, then derives the tables from the scores.
+
+use std::{path::PathBuf, sync::mpsc::sync_channel, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use awr_core::files::write_json;
+use awr_reward::feature_frames;
+use awr_vlm::{Scorer, prompt_version, remote::Need};
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::{
+    datasets::RunEpisode,
+    features::FeatureCache,
+    folder::{Record, Scoring, read_optional, scores_path},
+    ids::Shard,
+    reporter::{bytes, duration},
+    run::{Run, Stage},
+    scoring::{Sampled, ScorerSettings, Scores},
+    tables::{Tables, probes},
+};
+
+struct Job<'a> {
+    episode: &'a RunEpisode,
+    /// Whether the signal check needs its controls.
+    with_controls: bool,
+    path: PathBuf,
+}
+
+/// Brings the scores and the tables up to date. A shard only scores, and has no result.
+pub fn annotate(run: &Run) -> Result<Option<Tables>> {
+    annotate_for(run, Stage::Annotate)
+}
+
+pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
+    let old = Record::read(&run.folder)?;
+    let scoring = resolve(run, old.as_ref().map(Record::latest))?;
+    old.iter().try_for_each(|old| check_same(run, old, &scoring))?;
+    let kept = old.clone().filter(|old| old.scoring == scoring);
+    let mut record = Record { pending: None, ..kept.unwrap_or_else(|| Record::new(scoring.clone())) };
+
+    // What is annotated already is kept up to date, whatever is chosen now.
+    let annotated = run.datasets.episodes.iter().filter(|episode| record.episodes.contains_key(&episode.identity));
+    let mut ids = run.chosen.clone();
+    ids.iter_mut().for_each(|ids| ids.0.extend(annotated.clone().map(|episode| episode.name.clone())));
+    let (episodes, _) = run.select(ids.as_ref(), std::slice::from_ref(&scoring.camera))?;
+    let jobs = unscored(run, &record, &episodes)?;
+    let model = (!jobs.is_empty()).then(|| scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter)).transpose()?;
+
+    // The old scores stay in use until the new ones are all there.
+    match old {
+        Some(old) if old.scoring != scoring && !old.episodes.is_empty() => Record { pending: Some(scoring.clone()), ..old },
+        _ => record.clone(),
+    }
+    .write(&run.folder)?;
+    run.remember(stage)?;
+    model.iter().try_for_each(|model| score(run, &**model, &scoring, &jobs))?;
+    drop(model);
+    if run.shard.is_some() {
+        FeatureCache::for_calibration(run, &scoring, &Shard::of(run.shard, &episodes))?;
+        return Ok(None);
+    }
+    record.episodes.extend(episodes.iter().map(|episode| (episode.identity, episode.name.clone())));
+    record.write(&run.folder)?;
+    Tables::update(run, stage).map(Some)
+}
+
+/// The settings that this command scores with. `recorded` gives those that cannot be told now.
+pub(crate) fn resolve(run: &Run, recorded: Option<&Scoring>) -> Result<Scoring> {
+    let camera = match &run.config.annotate.camera {
+        Some(key) => run.datasets.camera(key)?,
+        None => run.datasets.first().scene_camera()?,
+    };
+    // A precision that was given to training is no reason to score again.
+    let precision = recorded.map(|recorded| &recorded.model).filter(|_| !run.named.contains_key("precision"));
+    let model = ScorerSettings::resolve(&run.config, precision, &*run.reporter)?;
+    // Scores that are stored serve even when their model is out of reach.
+    let known = recorded.filter(|recorded| recorded.model.model == model.model).map(|recorded| recorded.prompt_version);
+    Ok(Scoring {
+        camera: camera.key.clone(),
+        task: run.config.dataset.task.as_ref().map(|task| task.trim().into()),
+        prompt_version: prompt_version(run.reporter.source(&model.model)).or_else(|error| known.ok_or(error))?,
+        model,
+    })
+}
+
+/// Refuses to score everything again for a setting that this command names, unless it may overwrite.
+fn check_same(run: &Run, record: &Record, scoring: &Scoring) -> Result<()> {
+    if record.scoring == *scoring || record.latest() == scoring {
+        return Ok(());
+    }
+    ensure!(run.shard.is_none(), "shards cannot replace annotations together; choose a new folder with --out");
+    let (old, new) = (serde_json::to_value(record.latest())?, serde_json::to_value(scoring)?);
+    let shown = |value: &Value| if value.is_null() { "the default".into() } else { value.to_string() };
+    let changes = Vec::from_iter(old.as_object().into_iter().flatten().filter(|(key, value)| new[key] != **value));
+    let is_named = changes.iter().any(|(key, _)| run.named.keys().any(|named| named.rsplit('.').next() == Some(key)));
+    let changes = changes.iter().map(|(key, value)| format!("{key} was {} and is now {}", shown(value), shown(&new[key])));
+    let changes = Vec::from_iter(changes).join(", ");
+    ensure!(
+        run.overwrite || !is_named,
+        "the annotations in {} were made with other settings ({changes}); replace them with --overwrite, \
+         or choose another folder with --out",
+        run.folder.display(),
+    );
+    run.reporter.note(&format!("The annotations will be replaced: {changes}"));
+    Ok(())
+}
+
+/// This shard's episodes that lack scores, or controls that are needed.
+fn unscored<'a>(run: &Run, record: &Record, episodes: &'a [RunEpisode]) -> Result<Vec<Job<'a>>> {
+    let probes = probes(run, record, episodes);
+    let job = |(position, episode): (usize, &'a RunEpisode)| {
+        let (path, with_controls) = (scores_path(&run.folder, episode, &record.scoring)?, probes.contains(&position));
+        let is_scored = read_optional::<Scores>(&path)?.is_some_and(|scores| !with_controls || scores.controls.is_some());
+        Ok((!is_scored).then_some(Job { episode, with_controls, path }))
+    };
+    let mine = Shard::of(run.shard, &Vec::from_iter(episodes.iter().enumerate()));
+    let mut jobs: Vec<Job> = mine.into_par_iter().map(job).filter_map(Result::transpose).collect::<Result<_>>()?;
+    // Copies of an episode share their scores, and the last to be written must have the controls.
+    jobs.sort_by_key(|job| job.with_controls);
+    Ok(jobs)
+}
+
+/// Saves each episode as soon as it is scored. The next one is decoded meanwhile.
+fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Result<()> {
+    let sample = |job: &Job| Sampled::of_episode(model, &scoring.model, &scoring.camera, job.episode);
+    // Controls reuse the frames' features, and cost about this many plain episodes.
+    let cost = |jobs: &[Job]| jobs.iter().map(|job| if job.with_controls { 2.5 } else { 1. }).sum::<f64>();
+    // Calibration's features, and the tables.
+    let frames: usize = jobs.iter().map(|job| job.episode.len()).sum();
+    let disk = bytes((feature_frames(frames, run.datasets.fps()).len() * 6144 + frames * 32) as u64);
+    run.reporter.note(&format!("{} episodes to score, from camera {}; about {disk} of disk", jobs.len(), scoring.camera));
+
+    let (progress, start) = (run.reporter.progress("Episodes", 0, jobs.len()), Instant::now());
+    std::thread::scope(|scope| {
+        let (sender, videos) = sync_channel(0);
+        scope.spawn(move || jobs.iter().all(|job| sender.send(sample(job)).is_ok()));
+        for (i, (Job { episode, with_controls, path }, video)) in jobs.iter().zip(videos).enumerate() {
+            let scores = Scores::new(video?, scoring.task_of(episode), *with_controls);
+            let scores = scores.with_context(|| format!("cannot score episode {}", episode.name))?;
+            write_json(path, &scores)?;
+            progress.advance(1);
+            if i == 0 && jobs.len() > 1 {
+                let seconds = start.elapsed().as_secs_f64() * cost(&jobs[1..]) / cost(&jobs[..1]);
+                run.reporter.note(&format!("Scoring will take about {}", duration(seconds)));
+            }
+        }
+        Ok(())
+    })
+}

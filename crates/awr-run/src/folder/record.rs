@@ -1,0 +1,68 @@
+//! `annotations.json`: how a folder's episodes are scored, and which of them are.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::Result;
+use awr_core::files::write_json;
+use awr_data::Digest;
+use serde::{Deserialize, Serialize};
+
+use super::files::read_versioned;
+use crate::{datasets::RunEpisode, ids::EpisodeId, scoring::ScorerSettings};
+
+/// Of this file, the scores beside it and the tables made from them.
+pub const FORMAT_VERSION: u64 = 2;
+
+pub const FILE: &str = "annotations.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    format_version: u64,
+    pub scoring: Scoring,
+    /// What takes the place of `scoring`, once every episode is scored with it.
+    pub pending: Option<Scoring>,
+    /// Those that are annotated, by their identity, with the numbers that they last had.
+    pub episodes: BTreeMap<Digest, EpisodeId>,
+    /// The episodes whose controls format 1 scored. The signal check keeps to them while they are there.
+    pub probes: Vec<Digest>,
+}
+
+/// Everything that a score depends on, besides its episode.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Scoring {
+    pub camera: String,
+    pub task: Option<String>,
+    #[serde(flatten)]
+    pub model: ScorerSettings,
+    #[serde(default = "first_version")]
+    pub prompt_version: u32,
+}
+
+fn first_version() -> u32 {
+    1
+}
+
+impl Scoring {
+    pub fn task_of<'a>(&'a self, episode: &'a RunEpisode) -> &'a str {
+        self.task.as_ref().unwrap_or(&episode.recorded_task)
+    }
+}
+
+impl Record {
+    pub fn new(scoring: Scoring) -> Self {
+        Self { format_version: FORMAT_VERSION, scoring, pending: None, episodes: BTreeMap::new(), probes: vec![] }
+    }
+
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        read_versioned(&folder.join(FILE), FORMAT_VERSION)
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        write_json(&folder.join(FILE), self)
+    }
+
+    /// The last that was asked for.
+    pub fn latest(&self) -> &Scoring {
+        self.pending.as_ref().unwrap_or(&self.scoring)
+    }
+}

@@ -1,0 +1,121 @@
+//! The annotated episodes that the datasets still have, and their calibration.
+
+use anyhow::{Result, ensure};
+use awr_data::Digest;
+use awr_reward::{Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, calibrate};
+use rayon::prelude::*;
+
+use crate::{
+    datasets::RunEpisode,
+    features::FeatureCache,
+    folder::{Record, Scoring, read_optional, scores_path},
+    run::Run,
+    scoring::{CHAT_TEMPLATE, Scores, TRUE},
+};
+
+/// By episode.
+pub struct Annotations {
+    pub scoring: Scoring,
+    pub episodes: Vec<RunEpisode>,
+    pub scores: Vec<Scores>,
+    pub curves: Vec<Curve>,
+    /// What its scores and features were made from.
+    pub(super) sources: Vec<Digest>,
+    features: Vec<Vec<f32>>,
+    pub signal: SignalCheck,
+    pub calibration: Calibration,
+}
+
+/// The positions of the episodes whose controls the signal check reads. They are a sample that the episodes' own
+/// identities decide, so recording more never asks for an old one's controls.
+pub fn probes(run: &Run, record: &Record, episodes: &[RunEpisode]) -> Vec<usize> {
+    let mut positions = Vec::from_iter(0..episodes.len());
+    positions.sort_by_cached_key(|&i| {
+        let RunEpisode { identity, .. } = episodes[i];
+        (!record.probes.contains(&identity), run.camera_fails(&episodes[i], &record.scoring.camera), identity)
+    });
+    positions.truncate(PROBES);
+    positions
+}
+
+impl Annotations {
+    /// An episode whose video or task has changed since it was scored is not among them.
+    pub(crate) fn read(run: &Run) -> Result<Option<Self>> {
+        let Some(record) = Record::read(&run.folder)? else { return Ok(None) };
+        let read = |episode: &RunEpisode| {
+            // A video that cannot be read any more is for `select` to report, if it is needed.
+            let path = scores_path(&run.folder, episode, &record.scoring).ok()?;
+            Some(read_optional::<Scores>(&path).transpose()?.map(|scores| (episode.clone(), scores)))
+        };
+        let recorded = run.datasets.episodes.par_iter().filter(|episode| record.episodes.contains_key(&episode.identity));
+        let (episodes, scores): (Vec<_>, Vec<_>) = recorded.filter_map(read).collect::<Result<_>>()?;
+        if episodes.is_empty() {
+            return Ok(None);
+        }
+        ensure!(
+            scores.iter().all(|own| own.chat_template == scores[0].chat_template),
+            "the server applied its chat template to some episodes and not to others, so their scores cannot \
+             be compared; delete {} and annotate again",
+            run.folder.join("annotations").display()
+        );
+        run.check(&episodes)?;
+        let probes = probes(run, &record, &episodes).into_iter().filter_map(|i| scores[i].probe().transpose());
+        let cache = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
+        let source = |(entry, scores): (&crate::features::Entry, &Scores)| entry.video.and(&scores.log_p_true);
+        let mut annotations = Self {
+            signal: SignalCheck::new(&probes.collect::<Result<Vec<_>>>()?),
+            curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
+            sources: cache.entries.iter().zip(&scores).map(source).collect(),
+            features: cache.entries.iter().map(|entry| cache.read_whole(entry)).collect::<Result<_>>()?,
+            scoring: record.scoring,
+            calibration: Calibration::default(),
+            episodes,
+            scores,
+        };
+        let demonstrations = annotations.demonstrations(run);
+        let evidence = Evidence { episodes: &demonstrations, fps: run.datasets.fps(), sees_task: annotations.signal.sees_task() };
+        annotations.calibration = calibrate(&evidence)?;
+        run.reporter.notes(&annotations.calibration.notes);
+        run.reporter.notes(&annotations.caveats());
+        Ok(Some(annotations))
+    }
+
+    pub fn position(&self, episode: &RunEpisode) -> Option<usize> {
+        self.episodes.iter().position(|own| own.identity == episode.identity)
+    }
+
+    pub fn demonstrations(&self, run: &Run) -> Vec<Demonstration<'_>> {
+        let annotated = |(i, episode)| Demonstration {
+            curve: Some(&self.curves[i]),
+            features: Vec::as_slice(&self.features[i]),
+            camera_fails: run.camera_fails(episode, &self.scoring.camera),
+            ..unannotated(run, episode)
+        };
+        self.episodes.iter().enumerate().map(annotated).collect()
+    }
+
+    /// What a server made of TOPReward's question, where that falls short.
+    pub fn caveats(&self) -> Vec<String> {
+        let bounds = self.scores.iter().filter_map(|scores| scores.bounds.get(TRUE)).flatten().count();
+        let all: usize = self.scores.iter().map(|scores| scores.log_p_true.len()).sum();
+        let closed = self.scores.iter().any(|scores| scores.chat_template).then(|| CHAT_TEMPLATE.into());
+        let bounded = (bounds > 0).then(|| {
+            format!("{bounds} of {all} scores are only upper bounds: the server did not list \"True\".")
+        });
+        closed.into_iter().chain(bounded).collect()
+    }
+}
+
+pub fn unannotated<'a>(run: &Run, episode: &'a RunEpisode) -> Demonstration<'a> {
+    Demonstration {
+        name: &episode.name,
+        task: episode.task(),
+        length: episode.len(),
+        state: &episode.state.values,
+        action: &episode.action.values,
+        curve: None,
+        features: &[],
+        camera_fails: false,
+        failed: run.failed(episode),
+    }
+}
