@@ -43,16 +43,15 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     Ok(std::io::read_to_string(file)?.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// The parquet files in and below `folder`, in order of name, without hidden ones such as macOS's `._*`.
-pub(crate) fn parquet_files(folder: &Path) -> Vec<PathBuf> {
-    walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .max_depth(3)
-        .sort_by_file_name()
+/// What is in and below `folder`, in order of name, without hidden files such as macOS's `._*`.
+pub(crate) fn walk(folder: &Path, depth: usize) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = walkdir::WalkDir::new(folder).follow_links(true).max_depth(depth).sort_by_file_name();
+    let shown = entries
         .into_iter()
-        .filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        .flatten()
-        .map(walkdir::DirEntry::into_path)
-        .filter(|path| path.extension().is_some_and(|extension| extension == "parquet"))
-        .collect()
+        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    shown.flatten().map(walkdir::DirEntry::into_path)
+}
+
+pub(crate) fn parquet_files(folder: &Path) -> Vec<PathBuf> {
+    walk(folder, 3).filter(|path| path.extension().is_some_and(|extension| extension == "parquet")).collect()
 }

@@ -17,6 +17,7 @@
 mod columns;
 mod contain;
 mod dataset;
+mod digest;
 mod files;
 mod frames;
 pub mod hub;
@@ -27,8 +28,12 @@ mod video;
 
 pub use dataset::Dataset;
 pub use dataset::camera::Camera;
+pub use dataset::check::{CameraFault, Check};
 pub use dataset::episode::{Episode, GlobalIndex};
+pub use dataset::identity::Signature;
+pub use dataset::open::OpenOptions;
 pub use dataset::select::{Request, Selection};
+pub use digest::Digest;
 pub use frames::Frames;
 pub use rgb::Image;
 pub use video::Video;

@@ -87,3 +87,8 @@ impl std::fmt::Debug for Image {
         write!(f, "Image({}x{})", self.width, self.height)
     }
 }
+
+/// The most that any channel of any pixel differs by.
+pub(crate) fn largest_difference(a: &[u8], b: &[u8]) -> u8 {
+    if a.len() == b.len() { a.iter().zip(b).map(|(a, b)| a.abs_diff(*b)).max().unwrap_or(0) } else { u8::MAX }
+}

@@ -1,10 +1,11 @@
-//! Small flat parquet tables of named number columns.
+//! Small flat parquet tables of named columns.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use arrow_array::{ArrayRef, Float32Array, Int64Array, RecordBatch, new_empty_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, Float32Array, Int64Array, RecordBatch, StringArray, new_empty_array};
 use awr_core::files::write_atomically_with;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
@@ -33,6 +34,11 @@ impl Table {
 
     pub fn with_f32(mut self, name: &str, values: Vec<f32>) -> Self {
         self.columns.push((name.into(), Arc::new(Float32Array::from(values))));
+        self
+    }
+
+    pub fn with_strings(mut self, name: &str, values: Vec<String>) -> Self {
+        self.columns.push((name.into(), Arc::new(StringArray::from(values))));
         self
     }
 
@@ -115,6 +121,14 @@ impl Table {
     /// A column of numbers, with NaN for each that is null or not finite.
     pub fn f32s_with_gaps(&self, name: &str) -> Result<Vec<f32>> {
         self.convert(name, narrow)
+    }
+
+    /// A column of text, with no nulls.
+    pub fn strings(&self, name: &str) -> Result<Vec<String>> {
+        self.convert(name, |column| {
+            let texts = column.as_string_opt::<i32>().context("it does not hold text")?;
+            texts.iter().map(|text| text.map(Into::into).context("a row is null")).collect()
+        })
     }
 
     fn convert<T>(&self, name: &str, convert: impl Fn(&ArrayRef) -> Result<T>) -> Result<T> {

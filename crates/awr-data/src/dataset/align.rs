@@ -4,7 +4,7 @@
 //! order, because that is how recorders write them, whatever the clock said. Otherwise each row takes the
 //! frame nearest its timestamp, as in LeRobot.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::listing::Clip;
 use crate::video::Video;
@@ -22,9 +22,6 @@ pub(super) struct Alignment {
 }
 
 pub(super) fn align(video: &Video, clip: &Clip, timestamps: &[f64], fps: f64) -> Result<Alignment> {
-    if let Some(rival) = clip.rival {
-        bail!("episode {rival} is listed at the same place in it, {:.3} s", clip.from);
-    }
     let period = video.period();
     let duration = video.time(video.len() - 1) + period;
     let nearest = |time: f64| {
@@ -32,23 +29,30 @@ pub(super) fn align(video: &Video, clip: &Clip, timestamps: &[f64], fps: f64) ->
         let later = if after < video.len() { video.time(after) } else { duration };
         if after > 0 && time - video.time(after - 1) <= later - time { after - 1 } else { after }
     };
-    let (first, end) = (nearest(clip.from), nearest(clip.to));
+    let (first, mut end) = (nearest(clip.from), nearest(clip.to));
     ensure!(
         first < video.len() && clip.from > -period / 2.0,
         "the episode is listed at {:.3} s, but the video lasts {duration:.3} s",
         clip.from
     );
 
-    let (rows, owned) = (timestamps.len(), end.saturating_sub(first));
-    let start = video.time(first);
+    let (rows, start) = (timestamps.len(), video.time(first));
+    // The last frame stays on show for one period. A row half a step beyond that has no frame.
+    let reach = period - period.min(1.0 / fps) / 2.0;
+    let covers =
+        |end| end > first && timestamps.iter().all(|time| start + time < video.time(end - 1) + reach);
+    // LeRobot never reads `to_timestamp`, so it can be early, as when it is the last frame's own time.
+    if end != first + rows && !covers(end) {
+        let needed = if end + 1 == first + rows { end } else { nearest(start + timestamps[rows - 1]) };
+        end = (needed + 1).min(nearest(clip.limit)).max(end);
+    }
+
+    let owned = end.saturating_sub(first);
     let frames: Vec<_> = if owned == rows {
         (first..end).collect()
     } else {
-        // The last frame stays on show for one period. A row half a step beyond that has no frame.
-        let reach = period - period.min(1.0 / fps) / 2.0;
-        let is_covered = |time: &f64| start + time < video.time(end - 1) + reach;
         ensure!(
-            owned > 0 && timestamps.iter().all(is_covered),
+            covers(end),
             "it is short: {owned} frames for {rows} rows, the last at {:.3} s",
             timestamps[rows - 1]
         );

@@ -5,25 +5,28 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use awr_core::Array2;
 use rayon::prelude::*;
 
 use super::episode::{Episode, GlobalIndex, Tasks};
 use super::info::Info;
 use super::listing::{Listed, Listing};
-use super::problems::Problems;
+use super::problems::{Problems, most_common};
 use super::rows::{self, EpisodeRows, RowsByEpisode};
+use crate::digest::Digest;
 
 pub(super) struct Assembler<'a> {
     pub root: &'a Path,
     pub info: &'a Info,
     pub listing: &'a Listing,
     pub broken: &'a mut Problems,
-    pub odd: &'a mut Problems,
+    pub odd: Problems,
+    /// Episodes that have rows, but no entry in the listing.
+    pub unlisted: BTreeSet<usize>,
+    pub success_column: Option<&'static str>,
 }
 
 impl Assembler<'_> {
-    /// Reads the episodes `ids`. `all_files` is called only if one is not in the file named for it, so a
+    /// Reads the episodes `ids`. `all_files` is called only if one is not all in the file named for it, so a
     /// stray file under `data/` never adds rows to a whole dataset.
     pub fn episodes(
         &mut self,
@@ -34,7 +37,7 @@ impl Assembler<'_> {
         let (mut episodes, mut next_index) = (Vec::new(), 0i64);
         for (&id, listed) in &self.listing.episodes {
             let mut len = listed.length.unwrap_or(0);
-            match found.remove(&id).map(|(file, rows)| self.episode(id, listed, file, rows?, next_index)) {
+            match found.remove(&id).map(|rows| self.episode(id, listed, rows?, next_index)) {
                 Some(Ok(episode)) => {
                     len = episode.len();
                     episodes.push(episode);
@@ -45,6 +48,11 @@ impl Assembler<'_> {
             next_index = next_index.saturating_add(len as i64);
         }
         self.drop_odd_widths(&mut episodes);
+        let mut copies = HashMap::<_, u64>::new();
+        for episode in &mut episodes {
+            let copy = copies.entry(episode.recording).and_modify(|copy| *copy += 1).or_default();
+            episode.key = episode.recording.and(&[*copy]);
+        }
         Ok(episodes)
     }
 
@@ -52,13 +60,13 @@ impl Assembler<'_> {
         &mut self,
         ids: &[usize],
         all_files: impl FnOnce() -> Result<Vec<String>>,
-    ) -> Result<HashMap<usize, (String, Result<EpisodeRows>)>> {
+    ) -> Result<HashMap<usize, Result<EpisodeRows>>> {
         let mut owners = HashMap::<&str, usize>::new();
         self.listing.episodes.values().for_each(|listed| *owners.entry(&listed.data_file).or_default() += 1);
         let named = |id: &usize| &self.listing.episodes[id].data_file;
         let mut files = self.read_files(ids.iter().map(named).cloned().collect());
 
-        let (mut found, mut lost) = (HashMap::new(), Vec::new());
+        let mut found = HashMap::new();
         for id in ids {
             let rows = files.get_mut(named(id)).and_then(|by_episode| {
                 let by_episode = by_episode.as_mut().ok()?;
@@ -71,34 +79,54 @@ impl Assembler<'_> {
                     by_episode.remove(&Some(*id as i64))
                 }
             });
-            match rows {
-                Some(rows) => drop(found.insert(*id, (named(id).clone(), rows))),
-                None => lost.push(*id),
-            }
+            found.extend(rows.map(|rows| (*id, rows)));
         }
 
-        if !lost.is_empty() && self.info.version == 3 {
-            let others = all_files()?.into_iter().filter(|file| !files.contains_key(file)).collect();
-            files.extend(self.read_files(others));
-            for (file, by_episode) in &mut files {
-                for (id, rows) in by_episode.as_mut().map(std::mem::take).unwrap_or_default() {
-                    let Some(id) = id.map(|id| id as usize) else { continue };
-                    let is_wanted = lost.binary_search(&id).is_ok() && !found.contains_key(&id);
-                    let length = rows.as_ref().ok().map(|rows| rows.file_rows.len());
-                    if is_wanted && length == self.listing.episodes[&id].length {
-                        self.odd.add(id, format!("the rows are in {file}, not in {} as listed", named(&id)));
-                        found.insert(id, (file.clone(), rows));
-                    }
-                }
+        let length = |id: &usize| self.listing.episodes[id].length;
+        let is_short = |id: &usize| {
+            found
+                .get(id)
+                .is_none_or(|rows| rows.as_ref().is_ok_and(|rows| Some(rows.locations.len()) < length(id)))
+        };
+        let short = Vec::from_iter(ids.iter().copied().filter(is_short));
+        if self.info.version == 3 {
+            let others = files.values().flatten().flat_map(|by_episode| by_episode.keys().flatten());
+            let others = others.filter_map(|&id| usize::try_from(id).ok());
+            self.unlisted.extend(others.filter(|id| !self.listing.episodes.contains_key(id)));
+            if !short.is_empty() {
+                let others = all_files()?.into_iter().filter(|file| !files.contains_key(file)).collect();
+                files.extend(self.read_files(others));
             }
         }
-        for id in lost {
-            found.entry(id).or_insert_with(|| {
-                let error = match &files[named(&id)] {
-                    Err(error) => anyhow!("{error:#}"),
-                    Ok(_) => anyhow!("no rows in {}", self.root.join(named(&id)).display()),
-                };
-                (String::new(), Err(error))
+        let mut elsewhere = HashMap::<_, Vec<_>>::new();
+        for (id, rows) in files.values_mut().flatten().flat_map(std::mem::take) {
+            elsewhere.entry(id).or_default().extend(rows);
+        }
+        for id in short {
+            let mut parts =
+                elsewhere.remove(&Some(id as i64)).filter(|_| self.info.version == 3).unwrap_or_default();
+            let own =
+                found.get(&id).and_then(|rows| rows.as_ref().ok()).map_or(0, |rows| rows.locations.len());
+            if let Some(rest) = parts.iter().position(|rows| Some(own + rows.locations.len()) == length(&id))
+            {
+                parts = vec![parts.swap_remove(rest)];
+            }
+            let total = own + parts.iter().map(|rows| rows.locations.len()).sum::<usize>();
+            if let Some(part) = parts.first().filter(|_| Some(total) == length(&id)) {
+                let (file, listed) = (&part.locations[0].file, named(&id));
+                self.odd.add(
+                    id,
+                    match own {
+                        0 => format!("the rows are in {file}, not in {listed} as listed"),
+                        _ => format!("the rows go on from {listed} into {file}"),
+                    },
+                );
+                let parts = found.remove(&id).into_iter().chain(parts.into_iter().map(Ok));
+                found.extend(parts.reduce(|rows, more| rows?.followed_by(more?)).map(|rows| (id, rows)));
+            }
+            found.entry(id).or_insert_with(|| match &files[named(&id)] {
+                Err(error) => Err(anyhow!("{error:#}")),
+                Ok(_) => Err(anyhow!("no rows in {}", self.root.join(named(&id)).display())),
             });
         }
         Ok(found)
@@ -106,22 +134,27 @@ impl Assembler<'_> {
 
     fn read_files(&self, files: BTreeSet<String>) -> BTreeMap<String, Result<RowsByEpisode>> {
         let (root, info) = (self.root, self.info);
-        files.into_par_iter().map(|file| (file.clone(), rows::read(&root.join(file), info))).collect()
+        files.into_par_iter().map(|file| (file.clone(), rows::read(root, &file, info))).collect()
     }
 
     fn episode(
         &mut self,
         id: usize,
         listed: &Listed,
-        file: String,
         mut rows: EpisodeRows,
         first_index: i64,
     ) -> Result<Episode> {
-        sort_by_frame(&mut rows);
-        let EpisodeRows { file_rows, counters: [index, frames, tasks], mut timestamps, vectors, success } =
-            rows;
+        rows.sort_by_frame();
+        let EpisodeRows {
+            locations,
+            digests,
+            counters: [index, mut frames, tasks],
+            mut timestamps,
+            vectors,
+            success,
+        } = rows;
         let [state, action, environment_state] = vectors;
-        let len = file_rows.len();
+        let (len, file) = (locations.len(), &locations[0].file);
         ensure!(action.width > 0, "its actions are empty");
         ensure!(
             frames.is_sorted_by(|a, b| a < b),
@@ -133,9 +166,11 @@ impl Assembler<'_> {
             self.odd.add(id, "the listed length is not the number of rows; the rows are used");
         }
 
+        if frames.is_empty() {
+            frames.extend(0..len as i64);
+        }
         if timestamps.is_empty() || !timestamps.iter().all(|time| time.is_finite()) {
-            let frame = |row| frames.get(row).map_or(row as f64, |&frame| frame as f64);
-            timestamps = (0..len).map(|row| frame(row) / self.info.fps).collect();
+            timestamps = frames.iter().map(|&frame| frame as f64 / self.info.fps).collect();
         }
         let index = match index.is_empty() {
             true => (0..len as i64).map(|row| GlobalIndex(first_index.saturating_add(row))).collect(),
@@ -148,18 +183,32 @@ impl Assembler<'_> {
                 Tasks::from_indices(&tasks, |i| self.listing.tasks.get(&i).unwrap_or(&only_task).clone())
             }
         };
+        let is_listed = |task: &Arc<str>| listed.tasks.iter().any(|listed| listed.trim() == task.trim());
+        if let Some(listed) = listed.tasks.first().filter(|_| !tasks.runs.iter().any(|run| is_listed(&run.1)))
+        {
+            let (used, remedy) =
+                (&tasks.runs[0].1, "If that is wrong, run lerobot-edit-dataset's modify_tasks");
+            let says =
+                format!("the rows say that the task is {used:?}, but the table of episodes {listed:?}");
+            self.odd.add(id, format!("{says}; the rows' is used, as in LeRobot. {remedy}, or give --task"));
+        }
+        self.success_column = self.success_column.or(success.map(|(_, column)| column));
         let environment_state = Some(environment_state).filter(|rows| rows.width > 0);
         Ok(Episode {
             id,
+            key: Digest::default(),
             index,
+            frame_index: frames,
             state,
             action,
             environment_state,
-            success,
+            success: success.map(|(success, _)| success),
+            repaired: Vec::new(),
+            glitches: Default::default(),
+            recording: Digest::of(&digests),
             tasks,
             timestamps,
-            data_file: file,
-            file_rows,
+            locations,
         })
     }
 
@@ -174,9 +223,7 @@ impl Assembler<'_> {
         let widths = |e: &Episode| {
             [e.state.width, e.action.width, e.environment_state.as_ref().map_or(0, |r| r.width)]
         };
-        let mut counts = BTreeMap::new();
-        episodes.iter().for_each(|episode| *counts.entry(widths(episode)).or_insert(0) += 1);
-        let Some((usual, _)) = counts.into_iter().max_by_key(|&(_, count)| count) else { return };
+        let Some(usual) = most_common(episodes.iter().map(widths)) else { return };
         for episode in episodes.extract_if(.., |episode| widths(episode) != usual) {
             let own = widths(&episode);
             let problem =
@@ -184,23 +231,6 @@ impl Assembler<'_> {
             self.broken.add(episode.id, problem);
         }
     }
-}
-
-fn sort_by_frame(rows: &mut EpisodeRows) {
-    let frames = &rows.counters[1];
-    if frames.is_sorted() {
-        return;
-    }
-    let mut order: Vec<_> = (0..frames.len()).collect();
-    order.sort_by_key(|&row| frames[row]);
-    fn reorder<T: Copy>(values: &mut Vec<T>, order: &[usize]) {
-        let width = values.len() / order.len();
-        *values = order.iter().flat_map(|row| &values[row * width..][..width]).copied().collect();
-    }
-    reorder(&mut rows.file_rows, &order);
-    reorder(&mut rows.timestamps, &order);
-    rows.counters.iter_mut().for_each(|counter| reorder(counter, &order));
-    rows.vectors.iter_mut().for_each(|Array2 { values, .. }| reorder(values, &order));
 }
 
 /// Numbers the rows afresh if `index` repeats, as it does when a converter starts it again in each episode.

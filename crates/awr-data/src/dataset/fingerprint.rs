@@ -1,17 +1,16 @@
 //! A short name for a dataset's contents, which copying the folder leaves as it is.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::Result;
-use bytemuck::{Pod, cast_slice};
 use rayon::prelude::*;
-use twox_hash::XxHash64;
 
 use super::Dataset;
 use super::episode::Episode;
 use super::listing::Listing;
+use crate::digest::Digest;
 use crate::files;
 
 /// A large file is known by its length and this many evenly spaced blocks, the first and the last among them.
@@ -21,49 +20,69 @@ const BLOCK_LEN: u64 = 4096;
 impl Dataset {
     /// Sixteen hex digits that change when rows, tasks or images are edited.
     pub fn fingerprint(&self) -> Result<String> {
-        let digest = match &self.snapshot {
-            Some(snapshot) => hash(0, snapshot.identity().as_bytes()),
-            None => {
-                let mut files: BTreeSet<_> = self.videos.keys().collect();
-                if self.cameras.iter().any(|camera| !camera.is_video) {
-                    files.extend(self.episodes.iter().map(|episode| &episode.data_file));
-                }
-                // A file that cannot be read counts as absent; `select` says what is wrong with it.
-                let digest = |file: &&String| file_digest(&self.root.join(file)).unwrap_or(0);
-                hash(self.rows_digest, &files.par_iter().map(digest).collect::<Vec<_>>())
+        Ok(match &self.snapshot {
+            Some(snapshot) => Digest::of(snapshot.identity().as_bytes()).to_string(),
+            None => self.fingerprint_of(self.episodes.len(), &self.file_digests()),
+        })
+    }
+
+    /// How many episodes there were when the dataset had this fingerprint, if it has only grown since.
+    pub fn episodes_at(&self, fingerprint: &str) -> Option<usize> {
+        if self.fingerprint().ok()? == fingerprint {
+            return Some(self.episodes.len());
+        }
+        // A recording that is resumed begins new files.
+        let file = |episode: usize| &self.episodes[episode].locations[0].file;
+        let mut counts = (1..self.episodes.len()).rev().filter(|&count| file(count) != file(count - 1));
+        let files = self.file_digests();
+        counts.find(|&count| self.fingerprint_of(count, &files) == fingerprint)
+    }
+
+    fn fingerprint_of(&self, count: usize, files: &[(usize, u64)]) -> String {
+        let end = self.episodes.get(count).map_or(usize::MAX, |episode| episode.id);
+        let files = Vec::from_iter(files.iter().filter(|(first, _)| *first < end).map(|&(_, digest)| digest));
+        Digest(self.info.fps.to_bits()).and(&self.episode_digests[..count]).and(&files).to_string()
+    }
+
+    /// Each file that holds frames, in order of name, with the id of its first episode.
+    fn file_digests(&self) -> Vec<(usize, u64)> {
+        let mut files = BTreeMap::new();
+        for (&id, listed) in self.listing.episodes.iter().rev() {
+            files.extend(listed.clips.values().map(|clip| (clip.file.as_str(), id)));
+        }
+        if self.cameras.iter().any(|camera| !camera.is_video) {
+            for episode in self.episodes.iter().rev() {
+                files.extend(episode.locations.iter().map(|at| (&*at.file, episode.id)));
             }
-        };
-        Ok(format!("{digest:016x}"))
+        }
+        // A file that cannot be read counts as absent; `select` says what is wrong with it.
+        let digest = |file| file_digest(&self.root.join(file)).map_or(0, |digest| digest.0);
+        files.into_par_iter().map(|(file, first)| (first, digest(file))).collect()
     }
 }
 
-pub(super) fn rows_digest(episodes: &[Episode], listing: &Listing, fps: f64) -> u64 {
-    let digests: Vec<_> = episodes.par_iter().map(|episode| episode_digest(episode, listing)).collect();
-    hash(fps.to_bits(), &digests)
+pub(super) fn episode_digests(episodes: &[Episode], listing: &Listing) -> Vec<u64> {
+    episodes.par_iter().map(|episode| episode_digest(episode, listing).0).collect()
 }
 
-fn episode_digest(episode: &Episode, listing: &Listing) -> u64 {
-    let mut digest = hash(episode.id as u64, &[episode.success.map_or(2, u8::from)]);
-    digest = hash(digest, &episode.index.iter().map(|index| index.0).collect::<Vec<_>>());
-    digest = hash(digest, &episode.timestamps);
+fn episode_digest(episode: &Episode, listing: &Listing) -> Digest {
+    let mut digest = Digest(episode.id as u64).and(&[episode.success.map_or(2, u8::from)]);
+    digest = digest.and(&episode.index.iter().map(|index| index.0).collect::<Vec<_>>());
+    digest = digest.and(&episode.timestamps);
     for rows in [&episode.state, &episode.action].into_iter().chain(&episode.environment_state) {
-        digest = hash(digest, &rows.values);
+        digest = digest.and(&rows.values);
     }
     for (first, task) in &episode.tasks.runs {
-        digest = hash(hash(digest, &[*first as u64]), task.as_bytes());
+        digest = digest.and(&[*first as u64]).and(task.as_bytes());
     }
     for (camera, clip) in &listing.episodes[&episode.id].clips {
-        digest = hash(hash(digest, camera.as_bytes()), clip.file.as_bytes());
-        digest = hash(digest, &[clip.from, clip.to]);
+        digest = digest.and(camera.as_bytes()).and(clip.file.as_bytes());
+        digest = digest.and(&[clip.from, clip.to]);
     }
     digest
 }
 
-fn hash<T: Pod>(so_far: u64, values: &[T]) -> u64 {
-    XxHash64::oneshot(so_far, cast_slice(values))
-}
-
-fn file_digest(path: &Path) -> Result<u64> {
+fn file_digest(path: &Path) -> Result<Digest> {
     let mut file = files::open(path)?;
     let (len, mut bytes) = (file.metadata()?.len(), Vec::new());
     if len <= BLOCKS * BLOCK_LEN {
@@ -74,5 +93,5 @@ fn file_digest(path: &Path) -> Result<u64> {
             (&file).take(BLOCK_LEN).read_to_end(&mut bytes)?;
         }
     }
-    Ok(hash(len, &bytes))
+    Ok(Digest(len).and(&bytes))
 }

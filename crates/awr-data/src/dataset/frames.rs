@@ -1,16 +1,20 @@
 //! An episode's frames, from whichever file holds them.
 
+use std::path::Path;
 use std::sync::PoisonError;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::align::{Alignment, align};
 use super::camera::Camera;
 use super::episode::Episode;
+use super::info::INFO;
 use super::listing::Clip;
-use super::problems::name_episodes;
+use super::problems::{most_common, name_episodes};
 use super::{Dataset, images};
+use crate::files;
 use crate::frames::{Frames, ascending};
+use crate::rgb::Image;
 use crate::video::Video;
 
 /// How many episodes are tried in search of a camera's true size.
@@ -30,9 +34,20 @@ impl Dataset {
             let (video, alignment) = self.aligned_video(camera, episode)?;
             video.frames(frames.map(|frame| alignment.frames[frame]))
         } else {
-            let rows = frames.map(|frame| episode.file_rows[frame] as usize).collect();
-            Ok(images::frames(self.root.join(&episode.data_file), camera.key.clone(), rows))
+            let frames = Vec::from_iter(frames);
+            let distinct = frames.chunk_by(|a, b| a == b).map(|same| same[0]);
+            let mut reader = images::Reader::new(&self.root, &camera.key, episode, distinct);
+            Ok(Frames::new(frames, move |_| reader.read(Image::decode)))
         }
+    }
+
+    /// The colour cameras that can be read without a download.
+    pub fn cameras_at_hand(&self) -> Vec<&Camera> {
+        let is_here = |camera: &Camera| {
+            let mut clips = self.episodes.iter().filter_map(|episode| self.clip(camera, episode.id));
+            self.snapshot.is_none() || clips.all(|clip| self.root.join(&clip.file).exists())
+        };
+        self.cameras.iter().filter(|camera| !camera.is_depth && camera.has_files && is_here(camera)).collect()
     }
 
     pub(super) fn clip(&self, camera: &Camera, episode: usize) -> Option<&Clip> {
@@ -43,8 +58,12 @@ impl Dataset {
         let clip =
             self.clip(camera, episode.id).context("the camera or the episode is of another dataset")?;
         let video = self.video(&clip.file)?;
-        let alignment = align(&video, clip, &episode.timestamps, self.info.fps)
-            .with_context(|| format!("cannot use {}", self.root.join(&clip.file).display()))?;
+        let context = || format!("cannot use {}", self.root.join(&clip.file).display());
+        let is_copy = |id| self.episode(id).is_ok_and(|other| other.recording == episode.recording);
+        if let Some(rival) = clip.rival.filter(|&id| !is_copy(id)) {
+            bail!("{}: episode {rival} is listed at the same place in it, {:.3} s", context(), clip.from);
+        }
+        let alignment = align(&video, clip, &episode.timestamps, self.info.fps).with_context(context)?;
         Ok((video, alignment))
     }
 
@@ -57,34 +76,54 @@ impl Dataset {
         }
     }
 
-    /// Leaves out the cameras that were never recorded, and gives the others the size of their frames.
+    /// Leaves out the cameras that were never recorded, and gives the others the size of their first episodes.
     pub(super) fn inspect_cameras(&mut self) {
         let mut cameras = self.info.cameras();
         cameras.iter_mut().for_each(|camera| camera.has_files = self.has_files(camera));
         // With nothing else to look at, the missing files are a fault, which `select` reports.
         if cameras.iter().any(|camera| camera.has_files && !camera.is_depth) {
             let absent = cameras.extract_if(.., |camera| !camera.has_files);
-            self.notes
-                .extend(absent.map(|camera| format!("camera {} has no files and is left out", camera.key)));
+            let note = |camera: Camera| {
+                format!(
+                    "camera {} has no files and is left out{}",
+                    camera.key,
+                    self.misplaced(&camera).unwrap_or_default()
+                )
+            };
+            let notes = Vec::from_iter(absent.map(note));
+            self.notes.extend(notes);
         }
         for camera in &mut cameras {
-            let size =
-                self.episodes.iter().take(SIZE_TRIES).find_map(|episode| self.frame_size(camera, episode));
-            if let Some((width, height)) = size.filter(|&size| size != (camera.width, camera.height)) {
-                let Camera { key, width: declared_width, height: declared_height, .. } = &camera;
-                self.notes.push(format!(
-                    "camera {key} is {width}x{height}, not {declared_width}x{declared_height} as declared"
-                ));
-                (camera.width, camera.height) = (width, height);
-            }
+            let sizes =
+                self.episodes.iter().take(SIZE_TRIES).filter_map(|episode| self.frame_size(camera, episode));
+            (camera.width, camera.height) = most_common(sizes).unwrap_or((camera.width, camera.height));
         }
         self.cameras = cameras;
+    }
+
+    /// The end of a sentence that says where a camera's videos are, if they are in the wrong folder.
+    pub(super) fn misplaced(&self, camera: &Camera) -> Option<String> {
+        let clip = self.listing.episodes.keys().find_map(|&id| self.clip(camera, id))?;
+        let (expected, short_name) = (Path::new(&clip.file), camera.key.rsplit('.').next()?);
+        let is_it = |path: &Path| {
+            let has_name =
+                |part: &std::ffi::OsStr| part.to_str().and_then(|p| p.rsplit('.').next()) == Some(short_name);
+            path.file_stem() == expected.file_stem() && path.iter().any(has_name)
+        };
+        let found = files::walk(&self.root, 5)
+            .filter_map(|path| Some(path.strip_prefix(&self.root).ok()?.to_owned()))
+            .find(|path| is_it(path))?;
+        Some(format!(
+            "; there is {} instead of {}, so move the videos, or correct `video_path` in {INFO}",
+            found.display(),
+            clip.file
+        ))
     }
 
     fn has_files(&self, camera: &Camera) -> bool {
         if !camera.is_video {
             let has_column = |episode: &Episode| {
-                let parquet = crate::columns::open(&self.root.join(&episode.data_file), |_| false);
+                let parquet = crate::columns::open(&self.root.join(&*episode.locations[0].file), |_| false);
                 parquet.is_ok_and(|parquet| parquet.schema().field_with_name(&camera.key).is_ok())
             };
             return self.episodes.iter().take(SIZE_TRIES).any(has_column);

@@ -23,6 +23,8 @@ pub(super) struct Info {
     features: Map<String, Value>,
     /// The columns that, side by side, make the state, the action and the environment's state.
     pub vectors: [Vec<String>; 3],
+    /// The columns by which an episode is known, whichever are chosen, in order of name.
+    pub recorded: Vec<String>,
 }
 
 /// The first number of `v3.0`, `3.0` or `v2.1`.
@@ -44,6 +46,12 @@ impl Info {
     }
 
     fn parse(json: &Value) -> Result<Self> {
+        if let Some(format) = json["storage_format"].as_str().filter(|&format| format != "lerobot") {
+            bail!(
+                "`storage_format` is {format:?}, but only LeRobot's default, of parquet and video files, is read; \
+                 use the dataset that this one was converted from"
+            );
+        }
         let (version, data_path, video_path) = match major_version(&json["codebase_version"]) {
             Some(2) => (
                 2,
@@ -62,7 +70,7 @@ impl Info {
         };
         let fps = json["fps"].as_f64().filter(|fps| (0.01..=10_000.0).contains(fps));
         let features = json["features"].as_object().context("it has no `features`")?.clone();
-        let info = Self {
+        let mut info = Self {
             version,
             fps: fps.with_context(|| format!("`fps` is {}, not a number of frames a second", json["fps"]))?,
             robot_type: json["robot_type"].as_str().map(Into::into),
@@ -75,15 +83,40 @@ impl Info {
                 vector_columns(&features, &["action", "actions"]),
                 vector_columns(&features, &["observation.environment_state"]),
             ],
+            recorded: Vec::new(),
             features,
         };
-        let keys: Vec<_> = info.features.keys().map(String::as_str).collect();
-        ensure!(
-            !info.vectors[1].is_empty(),
-            "none of its features is `action`; they are {}",
-            keys.join(", ")
-        );
+        info.recorded = match &info.vectors {
+            [_, action, _] if action.is_empty() => info.number_columns().cloned().collect(),
+            [state, action, _] => [&state[..], action].concat(),
+        };
+        info.recorded.sort();
         Ok(info)
+    }
+
+    /// Uses these columns for the state and for the action, where any are given.
+    pub fn choose_columns(&mut self, state: &[String], action: &[String]) -> Result<()> {
+        let choices = Vec::from_iter(self.number_columns().map(String::as_str)).join(", ");
+        for (vector, chosen) in [state, action].into_iter().enumerate().filter(|(_, c)| !c.is_empty()) {
+            if let Some(unknown) = chosen.iter().find(|&name| !self.number_columns().any(|c| c == name)) {
+                bail!("it has no column of numbers named `{unknown}`; it has {choices}");
+            }
+            self.vectors[vector] = chosen.to_vec();
+        }
+        ensure!(
+            !self.vectors[1].is_empty(),
+            "none of its features is `action`; choose among {choices} with --action-columns"
+        );
+        Ok(())
+    }
+
+    /// Without those that count rows, episodes, tasks or time.
+    fn number_columns(&self) -> impl Iterator<Item = &String> {
+        let counts = |key: &str| key.ends_with("index") || key == "timestamp";
+        self.features
+            .iter()
+            .filter(move |(key, feature)| is_number(feature) && !counts(key))
+            .map(|(key, _)| key)
     }
 
     /// The path of an episode's rows or, if the place names a camera, of its video.
@@ -136,13 +169,12 @@ impl Info {
     }
 }
 
+fn is_number(feature: &Value) -> bool {
+    feature["dtype"].as_str().is_some_and(|dtype| ["float", "int", "bool"].iter().any(|t| dtype.contains(t)))
+}
+
 /// The first of `names` that is a feature, or else its parts, such as `action.left_arm` and `action.gripper`.
 fn vector_columns(features: &Map<String, Value>, names: &[&str]) -> Vec<String> {
-    let is_number = |feature: &Value| {
-        feature["dtype"]
-            .as_str()
-            .is_some_and(|dtype| ["float", "int", "bool"].iter().any(|t| dtype.contains(t)))
-    };
     let parts = |name: &&str| {
         let prefix = format!("{name}.");
         let parts = features.iter().filter(|(key, feature)| key.starts_with(&prefix) && is_number(feature));

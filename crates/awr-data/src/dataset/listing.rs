@@ -30,6 +30,8 @@ pub(super) struct Clip {
     pub file: String,
     pub from: f64,
     pub to: f64,
+    /// Where the next episode in the file begins.
+    pub limit: f64,
     /// Another episode that is said to start at the same place.
     pub rival: Option<usize>,
 }
@@ -40,6 +42,11 @@ pub(super) struct Listing {
 }
 
 impl Listing {
+    /// Whether or not some episodes are broken.
+    pub fn of(root: &Path) -> Result<Self> {
+        Self::read(root, &Info::read(root)?, &mut Problems::default())
+    }
+
     pub fn read(root: &Path, info: &Info, broken: &mut Problems) -> Result<Self> {
         let mut episodes = read_episodes(root, info, broken)?;
         keep_clips_apart(&mut episodes);
@@ -70,7 +77,7 @@ fn read_episodes(root: &Path, info: &Info, broken: &mut Problems) -> Result<BTre
             &path,
             |column| !column.starts_with("stats/"),
             |record| {
-                let id = whole(&record["episode_index"]).context("an episode has no `episode_index`")?;
+                let id = counter(record, "episode_index", episodes.len())?;
                 let listed = listed(id, record, info, &cameras)?;
                 match episodes.entry(id) {
                     Entry::Vacant(entry) => drop(entry.insert(listed)),
@@ -99,6 +106,11 @@ fn read_episodes(root: &Path, info: &Info, broken: &mut Problems) -> Result<BTre
     Ok(episodes)
 }
 
+/// LeRobot goes by a record's position, so the column that numbers it may be absent.
+fn counter(record: &Value, column: &str, position: usize) -> Result<usize> {
+    record.get(column).map_or(Some(position), whole).with_context(|| format!("a row has no `{column}`"))
+}
+
 fn listed(id: usize, record: &Value, info: &Info, cameras: &[String]) -> Result<Listed> {
     let path = |prefix: &str, camera| {
         let chunk = whole(&record[format!("{prefix}/chunk_index")]).unwrap_or(id / info.chunks_size);
@@ -110,7 +122,10 @@ fn listed(id: usize, record: &Value, info: &Info, cameras: &[String]) -> Result<
         let prefix = format!("videos/{camera}");
         let from = record[format!("{prefix}/from_timestamp")].as_f64().unwrap_or(0.0);
         let to = record[format!("{prefix}/to_timestamp")].as_f64().unwrap_or(f64::INFINITY);
-        clips.insert(camera.clone(), Clip { file: path(&prefix, camera)?, from, to, rival: None });
+        clips.insert(
+            camera.clone(),
+            Clip { file: path(&prefix, camera)?, from, to, limit: f64::INFINITY, rival: None },
+        );
     }
     let tasks = match &record["tasks"] {
         Value::Array(tasks) => tasks.as_slice(),
@@ -129,13 +144,14 @@ fn keep_clips_apart(episodes: &mut BTreeMap<usize, Listed>) {
     clips.sort_by(|(_, a_camera, a), (_, b_camera, b)| {
         (a_camera, &a.file).cmp(&(b_camera, &b.file)).then(a.from.total_cmp(&b.from))
     });
-    for i in 1..clips.len() {
+    for i in (1..clips.len()).rev() {
         let [(id, camera, clip), (next_id, next_camera, next)] = &mut clips[i - 1..=i] else { continue };
         if camera == next_camera && clip.file == next.file {
             if clip.from == next.from {
                 (clip.rival, next.rival) = (Some(*next_id), Some(*id));
             }
             clip.to = clip.to.min(next.from);
+            clip.limit = if clip.from == next.from { next.limit } else { next.from };
         }
     }
 }
@@ -147,9 +163,10 @@ fn read_tasks(root: &Path, info: &Info) -> Result<HashMap<i64, Arc<str>>> {
             &path,
             |_| true,
             |record| {
-                // Older LeRobot keeps the text in pandas' unnamed index.
+                // The text is pandas' index, which older LeRobot leaves unnamed and converters name freely.
                 let text = ["task", "__index_level_0__"].iter().find_map(|column| record[column].as_str());
-                let index = whole(&record["task_index"]).context("a task has no `task_index`")?;
+                let text = text.or_else(|| record.as_object()?.values().find_map(Value::as_str));
+                let index = counter(record, "task_index", tasks.len())?;
                 tasks.insert(index as i64, text.unwrap_or_default().into());
                 Ok(())
             },

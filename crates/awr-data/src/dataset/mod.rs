@@ -6,13 +6,17 @@
 mod align;
 mod assemble;
 pub(crate) mod camera;
+pub(crate) mod check;
 pub(crate) mod episode;
 mod fingerprint;
 mod frames;
+mod glitches;
+pub(crate) mod identity;
 mod images;
 mod info;
 mod listing;
-mod open;
+mod locate;
+pub(crate) mod open;
 mod problems;
 mod records;
 mod rows;
@@ -21,7 +25,7 @@ mod snapshot;
 mod subtasks;
 mod template;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -47,11 +51,13 @@ pub struct Dataset {
     episodes: Vec<Episode>,
     /// The episodes whose listing or rows cannot be used.
     broken: Problems,
+    /// The episodes that were recorded, but that the table of episodes leaves out.
+    unlisted: BTreeSet<usize>,
     notes: Vec<String>,
     /// Every video file, with its index once that has been read.
     videos: HashMap<String, Mutex<Option<Video>>>,
-    /// Of the rows as they were read, whatever is done to them later.
-    rows_digest: u64,
+    /// Of each episode's rows as they were read, whatever is done to them later.
+    episode_digests: Vec<u64>,
 }
 
 impl Dataset {

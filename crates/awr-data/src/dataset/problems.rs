@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Past this many different remarks, the rest are given by episode only.
 const MAX_LINES: usize = 20;
 
+pub(super) const UNLISTED: &str = "not in the table of episodes under meta/, so left out, as in LeRobot. A recording \
+    that is killed loses the table's last entries; restore it from a copy, or record them again";
+
 #[derive(Default)]
 pub(super) struct Problems(BTreeMap<usize, Vec<String>>);
 
@@ -54,4 +57,11 @@ pub(super) fn name_episodes(ids: impl IntoIterator<Item = usize>) -> String {
         _ => run[0].to_string(),
     });
     format!("episode{} {}", if ids.len() == 1 { "" } else { "s" }, ranges.collect::<Vec<_>>().join(","))
+}
+
+/// What the others are odd beside. Of equally common values, the greatest.
+pub(super) fn most_common<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut counts = BTreeMap::new();
+    values.into_iter().for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).map(|(value, _)| value)
 }

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::{ArrayRef, RecordBatch};
 use awr_core::Array2;
 use rayon::prelude::*;
 
+use super::episode::Location;
 use super::info::Info;
 use crate::columns::{self, Batches, Parquet};
+use crate::digest::Digest;
 use crate::limits;
 
 const COUNTERS: [&str; 3] = ["index", "frame_index", "task_index"];
@@ -18,26 +21,32 @@ const SUCCESS: [&str; 5] =
 
 /// The rows that one file has for one episode, as they stand there. An absent column is empty.
 pub(super) struct EpisodeRows {
-    pub file_rows: Vec<u32>,
+    pub locations: Vec<Location>,
+    /// Of each row's recorded vectors.
+    pub digests: Vec<u64>,
     /// `index`, `frame_index` and `task_index`.
     pub counters: [Vec<i64>; 3],
     pub timestamps: Vec<f64>,
     /// The state, the action and the environment's state.
     pub vectors: [Array2; 3],
-    pub success: Option<bool>,
+    /// With the name of its column.
+    pub success: Option<(bool, &'static str)>,
 }
 
 /// By `episode_index`, which is `None` in a file without that column.
 pub(super) type RowsByEpisode = BTreeMap<Option<i64>, Result<EpisodeRows>>;
 
-pub(super) fn read(path: &Path, info: &Info) -> Result<RowsByEpisode> {
+pub(super) fn read(root: &Path, file: &str, info: &Info) -> Result<RowsByEpisode> {
+    let path = &root.join(file);
     let is_needed = |column: &str| {
         let fixed = ["episode_index", "timestamp"].into_iter().chain(COUNTERS).chain(SUCCESS);
-        fixed.chain(info.vectors.iter().flatten().map(String::as_str)).any(|needed| needed == column)
+        fixed
+            .chain(info.vectors.iter().flatten().chain(&info.recorded).map(String::as_str))
+            .any(|needed| needed == column)
     };
     let read = || {
         let shards = columns::open_in_shards(path, is_needed)?;
-        let read_shard = |(first_row, parquet)| read_shard(parquet, first_row, info);
+        let read_shard = |(row, parquet)| read_shard(parquet, Location { file: Arc::from(file), row }, info);
         let mut by_episode = RowsByEpisode::new();
         for shard in shards.into_par_iter().map(read_shard).collect::<Result<Vec<_>>>()? {
             shard.into_iter().try_for_each(|(id, rows)| add(&mut by_episode, id, rows))?;
@@ -49,7 +58,7 @@ pub(super) fn read(path: &Path, info: &Info) -> Result<RowsByEpisode> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn read_shard(parquet: Parquet, mut row: u32, info: &Info) -> Result<RowsByEpisode> {
+fn read_shard(parquet: Parquet, mut next: Location, info: &Info) -> Result<RowsByEpisode> {
     let (mut batches, mut by_episode) = (Batches::new(parquet)?, RowsByEpisode::new());
     while let Some(batch) = batches.read()? {
         let runs: Vec<_> = match column(&batch, "episode_index", columns::integers)? {
@@ -58,8 +67,8 @@ fn read_shard(parquet: Parquet, mut row: u32, info: &Info) -> Result<RowsByEpiso
         };
         let mut start = 0;
         for (id, len) in runs {
-            add(&mut by_episode, id, EpisodeRows::new(&batch.slice(start, len), row, info))?;
-            (start, row) = (start + len, row + len as u32);
+            add(&mut by_episode, id, EpisodeRows::new(&batch.slice(start, len), &next, info))?;
+            (start, next.row) = (start + len, next.row + len as u32);
         }
     }
     Ok(by_episode)
@@ -77,25 +86,55 @@ fn add(by_episode: &mut RowsByEpisode, id: Option<i64>, more: Result<EpisodeRows
 }
 
 impl EpisodeRows {
-    fn new(batch: &RecordBatch, first_row: u32, info: &Info) -> Result<Self> {
+    fn new(batch: &RecordBatch, first: &Location, info: &Info) -> Result<Self> {
         let [index, frames, tasks] = COUNTERS.map(|name| column(batch, name, columns::integers));
         let [state, action, environment] = info.vectors.each_ref().map(|names| side_by_side(batch, names));
         // A label is only an extra, so a column of another kind under one of these names is passed over.
-        let labels = SUCCESS.iter().find_map(|name| column(batch, name, columns::floats).ok()?);
-        let known = labels.into_iter().flatten().filter(|label| !label.is_nan());
+        let labels =
+            SUCCESS.iter().find_map(|&name| Some((column(batch, name, columns::floats).ok()??, name)));
+        let success = |(labels, name): (Vec<f64>, _)| {
+            labels.into_iter().filter(|label| !label.is_nan()).map(|label| (label > 0.5, name)).max()
+        };
+        let mut digests = vec![0; batch.num_rows()];
+        for array in info.recorded.iter().filter_map(|name| column(batch, name, columns::vectors).ok()?) {
+            (0..).zip(&mut digests).for_each(|(row, digest)| *digest = Digest(*digest).and(array.row(row)).0);
+        }
+        let location = |row| Location { file: first.file.clone(), row };
         Ok(Self {
-            file_rows: (first_row..).take(batch.num_rows()).collect(),
+            locations: (first.row..).take(batch.num_rows()).map(location).collect(),
+            digests,
             counters: [index?, frames?, tasks?].map(Option::unwrap_or_default),
             timestamps: column(batch, "timestamp", columns::floats)?.unwrap_or_default(),
             vectors: [state?, action?, environment?],
-            success: known.map(|label| label > 0.5).max(),
+            success: labels.and_then(success),
         })
     }
 
-    fn followed_by(mut self, more: Self) -> Result<Self> {
-        self.file_rows.extend(more.file_rows);
+    pub fn sort_by_frame(&mut self) {
+        let frames = &self.counters[1];
+        if frames.is_sorted() {
+            return;
+        }
+        let mut order: Vec<_> = (0..frames.len()).collect();
+        order.sort_by_key(|&row| frames[row]);
+        fn reorder<T: Clone>(values: &mut Vec<T>, order: &[usize]) {
+            let width = values.len() / order.len();
+            *values = order.iter().flat_map(|row| &values[row * width..][..width]).cloned().collect();
+        }
+        reorder(&mut self.locations, &order);
+        reorder(&mut self.digests, &order);
+        reorder(&mut self.timestamps, &order);
+        self.counters.iter_mut().for_each(|counter| reorder(counter, &order));
+        self.vectors.iter_mut().for_each(|array| reorder(&mut array.values, &order));
+    }
+
+    pub fn followed_by(mut self, more: Self) -> Result<Self> {
+        let filled = |rows: &Self| (rows.counters.each_ref().map(Vec::is_empty), rows.timestamps.is_empty());
+        ensure!(filled(&self) == filled(&more), "its rows lie in files with different columns");
+        self.locations.extend(more.locations);
+        self.digests.extend(more.digests);
         let limit = limits::EPISODE_ROWS;
-        ensure!(self.file_rows.len() <= limit, "the episode is past the limit of {limit} rows; split it");
+        ensure!(self.locations.len() <= limit, "the episode is past the limit of {limit} rows; split it");
         self.counters.iter_mut().zip(more.counters).for_each(|(counter, more)| counter.extend(more));
         self.timestamps.extend(more.timestamps);
         for (array, more) in self.vectors.iter_mut().zip(more.vectors) {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::Dataset;
 use super::camera::Camera;
 use super::episode::Episode;
-use super::problems::{Problems, name_episodes};
+use super::problems::{Problems, UNLISTED, most_common, name_episodes};
 use crate::hub::Progress;
 
 /// What recorders and converters write when nobody gave a task.
@@ -29,6 +29,8 @@ pub struct Request<'a> {
 pub struct Selection<'a> {
     /// By ascending id, and never empty.
     pub episodes: Vec<&'a Episode>,
+    /// Those of the request, at the size that most of these episodes have.
+    pub cameras: Vec<Camera>,
     /// What the user should be told: what was skipped, and what was odd.
     pub notes: Vec<String>,
 }
@@ -39,6 +41,8 @@ struct Findings {
     faults: Vec<String>,
     oddities: Vec<String>,
     drift: Option<f64>,
+    /// Each camera's width and height.
+    sizes: Vec<(usize, usize)>,
 }
 
 impl Dataset {
@@ -49,6 +53,9 @@ impl Dataset {
         let ids: BTreeSet<_> = request.episodes.map_or(known.clone(), |ids| ids.iter().copied().collect());
         let root = self.root.display();
         ensure!(!ids.is_empty(), "no episodes of {root} are chosen");
+        if !ids.is_disjoint(&self.unlisted) {
+            bail!("{root} cannot give {}: {UNLISTED}", name_episodes(&ids & &self.unlisted));
+        }
         if !ids.is_subset(&known) {
             bail!("{root} has no {}; it has {}", name_episodes(&ids - &known), name_episodes(known));
         }
@@ -58,12 +65,14 @@ impl Dataset {
             snapshot.download(clips.map(|clip| clip.file.as_str()), progress)?;
         }
 
-        let findings: Vec<_> = ids.par_iter().map(|&id| (id, self.check(id, request.cameras))).collect();
+        let findings: Vec<_> = ids.par_iter().map(|&id| (id, self.examine(id, request.cameras))).collect();
         let (mut broken, mut odd) = (Problems::default(), Problems::default());
         let (mut episodes, mut drifting, mut worst_drift) = (Vec::new(), Vec::new(), 0.0f64);
-        for (id, Findings { faults, oddities, drift }) in findings {
+        let mut all_sizes = Vec::new();
+        for (id, Findings { faults, oddities, drift, sizes }) in findings {
             if faults.is_empty() {
                 episodes.push(self.episode(id)?);
+                all_sizes.push((id, sizes));
                 oddities.into_iter().for_each(|oddity| odd.add(id, oddity));
                 drifting.extend(drift.map(|_| id));
                 worst_drift = worst_drift.max(drift.unwrap_or(0.0));
@@ -86,10 +95,29 @@ impl Dataset {
             );
         }
         let skipped = broken.lines().into_iter().map(|line| format!("skipping {line}"));
-        Ok(Selection { episodes, notes: skipped.chain(odd.lines()).collect() })
+        let mut notes = Vec::from_iter(skipped);
+        let (mut cameras, declared) = (Vec::new(), self.info.cameras());
+        for (i, &camera @ Camera { key, .. }) in request.cameras.iter().enumerate() {
+            let sizes = all_sizes.iter().map(|(id, sizes)| (*id, sizes[i]));
+            let (width, height) = most_common(sizes.clone().map(|(_, size)| size)).unwrap_or_default();
+            for (id, (w, h)) in sizes.filter(|&(_, size)| size != (width, height)) {
+                let remedy = "if it shows another view, leave it out with --episodes";
+                odd.add(id, format!("camera {key} is {w}x{h}, but mostly {width}x{height}; {remedy}"));
+            }
+            if let Some(said) =
+                declared.iter().find(|c| c.key == *key && (c.width, c.height) != (width, height))
+            {
+                notes.push(format!(
+                    "camera {key} is {width}x{height}, not {}x{} as declared",
+                    said.width, said.height
+                ));
+            }
+            cameras.push(Camera { width, height, ..camera.clone() });
+        }
+        Ok(Selection { episodes, cameras, notes: [notes, odd.lines()].concat() })
     }
 
-    fn check(&self, id: usize, cameras: &[&Camera]) -> Findings {
+    fn examine(&self, id: usize, cameras: &[&Camera]) -> Findings {
         let mut findings = Findings { faults: self.broken.of(id).to_vec(), ..Findings::default() };
         let episode = match self.episode(id) {
             Ok(episode) => episode,
@@ -112,22 +140,22 @@ impl Dataset {
             findings.faults.push(format!("the task is {task:?}, which says nothing; give one with --task"));
         }
         for camera in cameras {
-            if let Err(error) = self.check_camera(camera, episode, &mut findings) {
+            if let Err(error) = self.examine_camera(camera, episode, &mut findings) {
                 findings.faults.push(format!("{error:#}"));
             }
         }
         findings
     }
 
-    fn check_camera(&self, camera: &Camera, episode: &Episode, findings: &mut Findings) -> Result<()> {
+    fn examine_camera(&self, camera: &Camera, episode: &Episode, findings: &mut Findings) -> Result<()> {
         let mut first = if camera.is_video {
             if !camera.has_files {
                 let first = self.listing.episodes.keys().find_map(|&id| self.clip(camera, id));
                 let example = first.map_or("", |clip| &clip.file);
-                bail!(
-                    "every video of {} is missing, such as {example}; is the download complete?",
-                    camera.key
-                );
+                let cause = self
+                    .misplaced(camera)
+                    .unwrap_or(format!(", such as {example}; is the download complete?"));
+                bail!("every video of {} is missing{cause}", camera.key);
             }
             let (video, alignment) = self.aligned_video(camera, episode)?;
             if alignment.has_tail {
@@ -142,7 +170,7 @@ impl Dataset {
             self.frames(camera, episode, [0])?
         };
         // One frame shows that there is a decoder for it.
-        first.try_for_each(|image| image.map(drop))
+        first.try_for_each(|image| image.map(|image| findings.sizes.push((image.width, image.height))))
     }
 }
 

@@ -1,16 +1,15 @@
 //! Datasets named by a Hub id. Only the files that are needed are downloaded, into LeRobot's own cache.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use awr_core::files::write_atomically;
 use hf_hub::RepoTypeAny;
 use rayon::prelude::*;
 
-use super::info::{INFO, Info};
+use super::info::INFO;
 use super::listing::Listing;
-use super::problems::Problems;
 use crate::hub::{Hub, Progress, Reference, Repo};
 
 /// LeRobot tags each upload with its format, and `main` may have moved on. The best comes first.
@@ -25,20 +24,22 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Finds the commit to use, makes sure of its metadata, and says what it found.
-    pub fn resolve(hub: &Hub, reference: &Reference, progress: Progress) -> Result<(Self, String)> {
+    /// One that needs no network, with a note that says so.
+    pub fn cached(hub: &Hub, reference: &Reference) -> Option<(Self, String)> {
         let (repo, id) = (Repo::new(hub, RepoTypeAny::Dataset, reference), reference.id);
-        let revisions = reference.revision.as_ref().map_or(&REVISIONS[..], std::slice::from_ref);
-        let has_metadata = |commit: &String| read_metadata(&repo.snapshot(commit)).is_ok();
+        let has_metadata = |commit: &String| Listing::of(&repo.snapshot(commit)).is_ok();
         let cached = |&name| Some((name, repo.cached_commit(name).filter(has_metadata)?));
-        if let Some((name, commit)) = revisions.iter().find_map(cached) {
-            let file = repo.reference(name);
-            let note =
-                format!("using {id} at {name} as cached; to look for a newer one, delete {}", file.display());
-            return Ok((Self { id: id.into(), repo, commit }, note));
-        }
+        let (name, commit) = revisions(reference).iter().find_map(cached)?;
+        let file = repo.reference(name);
+        let note =
+            format!("using {id} at {name} as cached; to look for a newer one, delete {}", file.display());
+        Some((Self { id: id.into(), repo, commit }, note))
+    }
 
-        let (revision, commit) = repo.resolve(revisions)?;
+    /// Finds the commit to use, downloads its metadata, and says what it found.
+    pub fn fetch(hub: &Hub, reference: &Reference, progress: Progress) -> Result<(Self, String)> {
+        let (repo, id) = (Repo::new(hub, RepoTypeAny::Dataset, reference), reference.id);
+        let (revision, commit) = repo.resolve(revisions(reference))?;
         let snapshot = Self { id: id.into(), repo, commit };
         let names = snapshot.repo.list(&snapshot.commit, "meta")?;
         ensure!(names.iter().any(|name| name == INFO), "it has no {INFO}, so it is not a LeRobot dataset");
@@ -49,7 +50,7 @@ impl Snapshot {
         };
         snapshot.download(names.iter().map(String::as_str).filter(is_needed), progress)?;
         // A camera that has neither its first video nor its last is taken never to have been recorded.
-        let Listing { episodes, .. } = read_metadata(&snapshot.root())?;
+        let Listing { episodes, .. } = Listing::of(&snapshot.root())?;
         let ends = [episodes.values().next(), episodes.values().next_back()];
         for clip in ends.into_iter().flatten().flat_map(|listed| listed.clips.values()) {
             snapshot.repo.probe(&snapshot.commit, &clip.file)?;
@@ -98,6 +99,6 @@ impl Snapshot {
     }
 }
 
-fn read_metadata(root: &Path) -> Result<Listing> {
-    Listing::read(root, &Info::read(root)?, &mut Problems::default())
+fn revisions<'a>(reference: &'a Reference) -> &'a [&'a str] {
+    reference.revision.as_ref().map_or(&REVISIONS, std::slice::from_ref)
 }

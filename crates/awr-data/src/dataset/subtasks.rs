@@ -24,7 +24,7 @@ impl Dataset {
         let mut found = self.listed_subtasks()?;
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         for &episode in episodes.iter().filter(|episode| !found.contains_key(&episode.id)) {
-            by_file.entry(&episode.data_file).or_default().push(episode);
+            by_file.entry(&*episode.locations[0].file).or_default().push(episode);
         }
         for (file, episodes) in by_file {
             let path = self.root.join(file);
@@ -69,7 +69,7 @@ fn subtasks_in_rows(path: &std::path::Path, episodes: &[&Episode], fps: f64) -> 
     let parquet = columns::open(path, |column| ["language_persistent", "subtask_index"].contains(&column))?;
     // Every row repeats its episode's persistent language, so the first row's is enough.
     let mut language: BTreeMap<usize, Value> =
-        episodes.iter().map(|episode| (episode.file_rows[0] as usize, Value::Null)).collect();
+        episodes.iter().map(|episode| (episode.locations[0].row as usize, Value::Null)).collect();
     let (mut batches, mut indices, mut first) = (Batches::new(parquet)?, vec![], 0);
     while let Some(batch) = batches.read()?.filter(|batch: &RecordBatch| batch.num_columns() > 0) {
         if let Some(column) = batch.column_by_name("language_persistent") {
@@ -84,7 +84,7 @@ fn subtasks_in_rows(path: &std::path::Path, episodes: &[&Episode], fps: f64) -> 
     }
 
     let of = |episode: &&Episode| {
-        let said = language[&(episode.file_rows[0] as usize)].as_array().into_iter().flatten();
+        let said = language[&(episode.locations[0].row as usize)].as_array().into_iter().flatten();
         let starts = said.filter(|row| row["style"] == "subtask").filter_map(|row| row["timestamp"].as_f64());
         let mut edges: Vec<f64> = starts.collect();
         edges.sort_by(f64::total_cmp);
@@ -93,8 +93,12 @@ fn subtasks_in_rows(path: &std::path::Path, episodes: &[&Episode], fps: f64) -> 
         edges.extend(edges.last().map(|last| last.max(end)));
         let mut spans: Spans = edges.windows(2).map(|pair| pair[0]..pair[1]).collect();
         if spans.is_empty() {
-            let own: Vec<f64> =
-                episode.file_rows.iter().filter_map(|&row| indices.get(row as usize).copied()).collect();
+            let own: Vec<f64> = episode
+                .locations
+                .iter()
+                .take_while(|at| at.file == episode.locations[0].file)
+                .filter_map(|at| indices.get(at.row as usize).copied())
+                .collect();
             let mut frame = 0;
             for run in own.chunk_by(|a, b| a == b) {
                 let start = frame as f64 / fps;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::codec::{Codec, FrameBuffer};
+use super::codec::{Codec, FrameBuffer, nal_units};
 use super::mp4::Track;
 use super::{av1, h264, hevc};
 use crate::contain::contain;
@@ -24,11 +24,24 @@ pub(super) fn built_in(track: &Track) -> Result<Option<Box<dyn Codec>>> {
     contain(|| {
         Ok(match &track.codec {
             b"av01" => Some(boxed(av1::Av1::new(&track.config)?)),
-            b"avc1" | b"avc3" => h264::H264::new(&track.config)?.map(boxed),
+            b"avc1" | b"avc3" => h264::H264::new(&track.config, track.colour)?.map(boxed),
             b"hvc1" | b"hev1" => hevc::Hevc::new(&track.config)?.map(boxed),
             _ => None,
         })
     })
+}
+
+/// The parts of a sample that hold its pixels, without the headers that remuxing adds or drops.
+pub(super) fn coded_data<'a>(track: &Track, sample: &'a [u8]) -> Result<Vec<&'a [u8]>> {
+    let slices = |length_at: usize, is_slice: fn(u8) -> bool| {
+        let length_size = track.config.get(length_at).map_or(4, |byte| usize::from(byte & 3) + 1);
+        Ok(nal_units(sample, length_size)?.into_iter().filter(|unit| is_slice(unit[0])).collect())
+    };
+    match &track.codec {
+        b"avc1" | b"avc3" => slices(4, |header| header & 0x1f <= 5),
+        b"hvc1" | b"hev1" => slices(21, |header| header >> 1 < 32),
+        _ => Ok(vec![sample]),
+    }
 }
 
 pub(super) struct Decoder {

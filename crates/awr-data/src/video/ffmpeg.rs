@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempPath;
 
 use super::mp4::Track;
 use crate::rgb::Image;
@@ -59,15 +60,13 @@ impl Ffmpeg {
         let track = &*self.track;
         let seek = track.samples[key].time as f64 / track.ticks_per_second;
         let first = track.samples[track.shown[frame]].time;
-        let mut input = OsString::from("file:");
-        input.push(&self.path);
         let log = tempfile::tempfile()?;
         let mut child = Command::new("ffmpeg")
             .args(["-nostdin", "-v", "error", "-xerror", "-threads", "1", "-f", "mov"])
             // With no edits and no shifts, ffmpeg's times are those of our own index.
             .args(["-ignore_editlist", "1", "-noautorotate", "-copyts", "-seek_timestamp", "1"])
             .args(["-noaccurate_seek", "-ss", &seek.max(0.0).to_string(), "-i"])
-            .arg(input)
+            .arg(url(&self.path))
             // Retimed to exactly one frame a second, no frame is dropped or doubled to keep a rate.
             .args(["-map", "0:v:0", "-vf", &format!("trim=start_pts={first},setpts=N/TB"), "-r", "1"])
             .args(["-s", &format!("{}x{}", track.width, track.height)])
@@ -86,6 +85,33 @@ impl Ffmpeg {
         let pixels = child.stdout.take().expect("stdout is piped");
         Ok(Process { child, pixels, log, next_frame: frame })
     }
+}
+
+/// Copies the video of another container, such as Matroska or AVI, into a temporary MP4 file.
+pub(super) fn remux(path: &Path) -> Result<TempPath> {
+    const REMEDY: &str = "it is not an MP4 file; convert it with `ffmpeg -i FILE out.mp4`";
+    let copy = tempfile::NamedTempFile::new()?.into_temp_path();
+    let mut command = Command::new("ffmpeg");
+    command.args([
+        "-nostdin",
+        "-y",
+        "-v",
+        "error",
+        "-format_whitelist",
+        "matroska,avi,mpegts,flv,ogg,ivf,nut",
+    ]);
+    command
+        .args(["-fflags", "+genpts", "-i"])
+        .arg(url(path))
+        .args(["-map", "0:v:0", "-c", "copy", "-f", "mp4"]);
+    let output = command.arg(url(&copy)).output().with_context(|| format!("{REMEDY}, or install ffmpeg"))?;
+    ensure!(output.status.success(), REMEDY);
+    Ok(copy)
+}
+
+/// So that no file's name is taken for a protocol or an option.
+fn url(path: &Path) -> OsString {
+    OsString::from_iter(["file:".as_ref(), path.as_os_str()])
 }
 
 impl Drop for Process {

@@ -21,7 +21,7 @@ pub(super) struct H264 {
 
 impl H264 {
     /// `None` for a kind of stream that this decoder does not read.
-    pub fn new(avcc: &[u8]) -> Result<Option<Self>> {
+    pub fn new(avcc: &[u8], mut colour: Colour) -> Result<Option<Self>> {
         const DAMAGED: &str = "its H.264 header is damaged";
         let record = AvcDecoderConfigurationRecord::try_from(avcc).ok().context(DAMAGED)?;
         let context = record.create_context().ok().context(DAMAGED)?;
@@ -37,7 +37,7 @@ impl H264 {
             return Ok(None);
         }
 
-        let mut colour = Colour::default();
+        // What the stream says overrides its container. In ffmpeg, AV1 and HEVC never heed the container.
         if let Some(signal) = sps.vui_parameters.as_ref().and_then(|vui| vui.video_signal_type.as_ref()) {
             colour.full_range = signal.video_full_range_flag;
             colour.matrix =

@@ -1,4 +1,4 @@
-//! Exact frames from MP4 files.
+//! Exact frames from video files.
 
 mod av1;
 mod boxes;
@@ -11,15 +11,18 @@ mod mp4;
 mod samples;
 mod yuv;
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use image::metadata::Orientation;
+use tempfile::TempPath;
 
 use self::decoder::Decoder;
 use self::ffmpeg::Ffmpeg;
 use self::mp4::Track;
+use crate::digest::Digest;
 use crate::files;
 use crate::frames::{Frames, ascending};
 use crate::rgb::Image;
@@ -28,6 +31,8 @@ use crate::rgb::Image;
 #[derive(Clone)]
 pub struct Video {
     path: Arc<Path>,
+    /// Its copy as an MP4 file, if it is not one.
+    remuxed: Option<Arc<TempPath>>,
     track: Arc<Track>,
 }
 
@@ -35,9 +40,14 @@ pub struct Video {
 impl Video {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let track = files::open(path).and_then(|mut file| Track::read(&mut file));
-        let track = track.with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path: path.into(), track: Arc::new(track) })
+        let open = || -> Result<_> {
+            let mut head = Vec::new();
+            files::open(path)?.take(8).read_to_end(&mut head)?;
+            let remuxed = (!mp4::is_mp4(&head)).then(|| ffmpeg::remux(path)).transpose()?;
+            let track = Track::read(&mut files::open(remuxed.as_deref().unwrap_or(path))?)?;
+            Ok(Self { path: path.into(), remuxed: remuxed.map(Arc::new), track: Arc::new(track) })
+        };
+        open().with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// The number of frames.
@@ -65,16 +75,16 @@ impl Video {
 
     /// Decodes the given frames, which must ascend, and as few others as the codec allows.
     pub fn frames(&self, frames: impl IntoIterator<Item = usize>) -> Result<Frames> {
-        let Self { path, track } = self.clone();
+        let Self { path, track, remuxed } = self.clone();
         let plan = || -> Result<_> {
             let frames = ascending(frames, self.len())?;
             let read: Box<dyn FnMut(usize) -> Result<Image> + Send> = match decoder::built_in(&track)? {
                 Some(codec) => {
-                    let mut decoder = Decoder::new(track.clone(), files::open(&path)?, codec, &frames)?;
+                    let mut decoder = Decoder::new(track.clone(), files::open(self.mp4())?, codec, &frames)?;
                     Box::new(move |frame| decoder.read(frame))
                 }
                 None => {
-                    let mut ffmpeg = Ffmpeg::new(track.clone(), &path);
+                    let mut ffmpeg = Ffmpeg::new(track.clone(), self.mp4());
                     Box::new(move |frame| ffmpeg.read(frame))
                 }
             };
@@ -82,10 +92,35 @@ impl Video {
         };
         let (frames, mut read) = plan().with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Frames::new(frames, move |frame| {
+            let _outlives_the_decoder = &remuxed;
             let image =
                 read(frame).with_context(|| format!("cannot decode frame {frame} of {}", path.display()))?;
             Ok(image.oriented(track.orientation))
         }))
+    }
+
+    /// A frame's compressed bytes, unless it is a key frame.
+    pub(crate) fn inter_frame_size(&self, frame: usize) -> Option<u32> {
+        let sample = self.track.samples[self.track.shown[frame]];
+        (!sample.is_key).then_some(sample.size)
+    }
+
+    /// Adds these frames, as they are compressed, to a digest.
+    pub(crate) fn digest(&self, so_far: Digest, frames: impl Iterator<Item = usize>) -> Result<Digest> {
+        let read = || -> Result<_> {
+            let (track, mut file) = (&*self.track, files::open(self.mp4())?);
+            let mut digest = so_far.and(&[track.orientation.to_exif()]);
+            for frame in frames {
+                let sample = track.read_sample(&mut file, track.shown[frame])?;
+                digest = decoder::coded_data(track, &sample)?.into_iter().fold(digest, Digest::and);
+            }
+            Ok(digest)
+        };
+        read().with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    fn mp4(&self) -> &Path {
+        self.remuxed.as_deref().map_or(&self.path, |copy| copy)
     }
 
     /// The usual seconds from one frame to the next.

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use image::metadata::Orientation;
 
 use super::boxes::{Body, Name};
 use super::samples::{Sample, Samples};
+use super::yuv::Colour;
 use crate::limits;
 
 const TRUNCATED: &str = "it is truncated, as when a recording or a copy is interrupted";
@@ -18,6 +19,8 @@ pub(super) struct Track {
     pub codec: Name,
     /// The body of the `av1C`, `avcC` or `hvcC` box.
     pub config: Vec<u8>,
+    /// From the `colr` box.
+    pub colour: Colour,
     /// As coded, before `orientation`.
     pub width: usize,
     pub height: usize,
@@ -82,6 +85,7 @@ impl Track {
         Ok(Self {
             codec,
             config,
+            colour: entry.find(b"colr").and_then(colour).unwrap_or_default(),
             width,
             height,
             orientation,
@@ -106,6 +110,11 @@ impl Track {
     }
 }
 
+/// Whether a file that starts with these bytes is MP4 or QuickTime.
+pub(super) fn is_mp4(head: &[u8]) -> bool {
+    matches!(head.get(4..8), Some(b"ftyp" | b"moov" | b"mdat" | b"wide" | b"free"))
+}
+
 /// The boxes that describe the media, without the media.
 struct Index {
     moov: Vec<u8>,
@@ -119,10 +128,6 @@ impl Index {
         let (mut start, mut index_len) = (0, 0);
         while file_len - start >= 8 {
             let head = read_at(file, start, 16.min(file_len - start))?;
-            if start == 0 && ![b"ftyp", b"moov", b"mdat", b"wide", b"free"].iter().any(|n| head[4..8] == **n)
-            {
-                bail!("it is not an MP4 file; convert it with `ffmpeg -i FILE out.mp4`");
-            }
             let mut rest = Body(&head);
             let Ok((name, len)) = rest.header(file_len - start) else { break };
             let body = start + (head.len() - rest.0.len()) as u64;
@@ -149,6 +154,13 @@ fn read_at(file: &mut File, offset: u64, len: u64) -> Result<Vec<u8>> {
     file.seek(SeekFrom::Start(offset))?;
     file.read_exact(&mut bytes).context(TRUNCATED)?;
     Ok(bytes)
+}
+
+/// QuickTime's `nclc` lacks the range that `nclx` has. Any other kind is an ICC profile.
+fn colour(Body(colr): Body) -> Option<Colour> {
+    let (kind, matrix) = (colr.get(..4)?, *colr.get(9)?);
+    let full_range = kind == b"nclx" && *colr.get(10)? >= 0x80;
+    matches!(kind, b"nclx" | b"nclc").then_some(Colour { matrix, full_range })
 }
 
 /// Ticks a second, from an `mvhd` or `mdhd` box.

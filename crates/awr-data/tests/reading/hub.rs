@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use awr_data::hub::{Hub, Transfer};
-use awr_data::{Dataset, Request};
+use awr_data::{Dataset, OpenOptions, Request};
 use tempfile::TempDir;
 
 use crate::draft::*;
@@ -34,7 +34,11 @@ fn get(hub: &Hub, name: &str) -> Result<Vec<u8>> {
 }
 
 fn fetch(hub: &Hub, episodes: Option<&[usize]>) -> Result<Dataset> {
-    Dataset::fetch_from(hub, ID, episodes, &|_| {})
+    Dataset::fetch_with(hub, ID, &OpenOptions { episodes, ..OpenOptions::default() }, &|_| {})
+}
+
+fn open(hub: &Hub, name: &str) -> Result<Dataset> {
+    Dataset::fetch_with(hub, name, &OpenOptions::default(), &|_| {})
 }
 
 #[test]
@@ -70,7 +74,7 @@ fn a_folder_needs_no_network() {
     assert_eq!(file(model, WEIGHTS).unwrap(), folder.path().join(WEIGHTS));
     assert_fails(file(model, "tokenizer.json"), &[model, "has no tokenizer.json"]);
     assert_fails(file("./no/such", WEIGHTS), &["neither a folder nor a Hub id"]);
-    assert_fails(Dataset::fetch_from(&server.hub, "../nowhere", None, &|_| {}), &["no folder ../nowhere"]);
+    assert_fails(open(&server.hub, "../nowhere"), &["no folder ../nowhere"]);
     assert!(server.state().seen.is_empty());
 }
 
@@ -159,7 +163,7 @@ fn a_dataset_may_lie_in_a_subfolder_and_name_a_revision() {
     fs::create_dir(folder.path().join("sets")).unwrap();
     let fingerprints = ["sets/a", "sets/b"].map(|subfolder| {
         fs::rename(Draft::v3().write(), folder.path().join(subfolder)).unwrap();
-        let dataset = Dataset::fetch_from(&server.hub, &format!("{ID}/{subfolder}@night"), None, &|_| {});
+        let dataset = open(&server.hub, &format!("{ID}/{subfolder}@night"));
         assert_says(&assert_usual(dataset.as_ref().unwrap()), &["at night"]);
         dataset.unwrap().fingerprint().unwrap()
     });
@@ -240,6 +244,6 @@ fn a_recording_in_lerobots_folder_comes_before_the_hub() {
     fs::rename(draft.write(), &recorded).unwrap();
     assert_eq!(fetch(&server.hub, None).unwrap().root(), recorded);
     assert!(server.state().seen.is_empty());
-    let typo = Dataset::fetch_from(&server.hub, "me/rpeo", None, &|_| {});
+    let typo = open(&server.hub, "me/rpeo");
     assert_fails(typo, &["`me/rpeo` is not a folder", "check the name"]);
 }
