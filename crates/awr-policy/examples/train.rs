@@ -75,7 +75,8 @@ fn main() -> Result<()> {
         state_names: Vec::new(),
         action_names: Vec::new(),
         episodes: job.episodes,
-        held_out: job.held_out,
+        held_out: job.held_out.clone(),
+        left_out: Vec::new(),
         tasks: job.tasks.clone(),
         task_of_frame: job.task_of_frame.clone(),
         images: Some(ImageFeatures {
@@ -83,6 +84,7 @@ fn main() -> Result<()> {
             tokens: job.tokens,
             width: job.width,
             augmented: false,
+            source: String::new(),
             fill: Box::new(fill),
         }),
     };
@@ -106,7 +108,9 @@ fn main() -> Result<()> {
         steps.push(json!({"learning_rate": step.learning_rate, "arms": step.weightings}));
     }
     if let Some(policies) = &job.export {
-        trainer.export(policies)?;
+        for (i, weighting) in trainer.weightings().into_iter().enumerate() {
+            trainer.export(i, &policies.join(&weighting.name))?;
+        }
     }
 
     let mut actions = Vec::new();
@@ -119,7 +123,7 @@ fn main() -> Result<()> {
         };
         actions.push(query.rows.iter().zip(&query.noise).map(act).collect::<Result<Vec<_>>>()?);
     }
-    let held_out = trainer.evaluate()?;
+    let held_out = (!job.held_out.is_empty()).then(|| trainer.evaluate()).transpose()?;
     let report = json!({
         "estimate": estimate, "draws": draws, "steps": steps, "seconds": seconds, "held_out": held_out, "actions": actions,
     });

@@ -147,6 +147,15 @@ pub fn fields_of(settings: &impl Serialize) -> Fields {
     serde_json::to_value(settings).and_then(serde_json::from_value).expect("settings are a table")
 }
 
+/// Refuses a fresh network that could exhaust memory before its needs are even estimated.
+pub fn check_size(parameters: usize, settings: &str) -> Result<()> {
+    ensure!(
+        parameters <= 1 << 30,
+        "with its {settings}, the network has over a billion parameters; make it smaller"
+    );
+    Ok(())
+}
+
 pub fn check_counts(counts: &[(&str, usize)]) -> Result<()> {
     for (name, count) in counts {
         ensure!((1..=4096).contains(count), "{name} is {count}, but must be from 1 to 4096");

@@ -24,6 +24,8 @@ pub struct ImageFeatures {
     pub tokens: usize,
     pub width: usize,
     pub augmented: bool,
+    /// A digest of the videos. A run whose videos have changed does not resume.
+    pub source: String,
     /// Fills one frame's [cameras, tokens, width]. When `augmented`, a training sample comes with the seed
     /// that its [`crate::Transform`]s are to be drawn from; a held-out frame never does.
     pub fill: Box<Fill>,
@@ -57,31 +59,51 @@ pub struct TrainingSet {
     /// The rows of each episode that is trained on.
     pub episodes: Vec<Range<usize>>,
     pub held_out: Vec<Range<usize>>,
+    /// Rows that cannot be true, and may not even be numbers. They are never sampled, no chunk runs across
+    /// one, and they are in no statistic.
+    pub left_out: Vec<usize>,
     /// The tokens of each distinct task, unpadded.
     pub tasks: Vec<Vec<u32>>,
     pub task_of_frame: Vec<usize>,
     pub images: Option<ImageFeatures>,
 }
 
-/// A frame, and the row at which its episode ends.
+/// A frame, in a stretch of rows that ends with its episode or at a row that is left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Frame {
     pub row: usize,
+    pub start: usize,
     pub end: usize,
 }
 
 impl Frame {
-    pub fn all(episodes: &[Range<usize>]) -> Vec<Self> {
-        episodes.iter().flat_map(|rows| rows.clone().map(|row| Self { row, end: rows.end })).collect()
+    /// `left_out` is sorted.
+    pub fn all(episodes: &[Range<usize>], left_out: &[usize]) -> Vec<Self> {
+        let mut frames = Vec::new();
+        for episode in episodes {
+            let [first, last] =
+                [episode.start, episode.end].map(|end| left_out.partition_point(|&row| row < end));
+            let mut start = episode.start;
+            for &end in left_out[first..last].iter().chain([&episode.end]) {
+                frames.extend((start..end).map(|row| Self { row, start, end }));
+                start = end + 1;
+            }
+        }
+        frames
     }
 
     pub fn rows(frames: &[Self]) -> Vec<usize> {
         frames.iter().map(|frame| frame.row).collect()
     }
 
-    /// The rows of the chunk that starts here. Past the episode's end its last action repeats.
+    /// The rows of the chunk that starts here. Past the stretch's end its last action repeats.
     pub fn chunk(self, steps: usize) -> impl Iterator<Item = usize> {
         (self.row..self.row + steps).map(move |row| row.min(self.end - 1))
+    }
+
+    /// The row before, or this one if it is the first.
+    pub fn previous(self) -> usize {
+        self.row.saturating_sub(1).max(self.start)
     }
 
     pub fn valid_steps(self, steps: usize) -> usize {
@@ -90,7 +112,10 @@ impl Frame {
 }
 
 impl TrainingSet {
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Checks the data, and gives the frames to train on.
+    pub(crate) fn frames(&mut self) -> Result<Vec<Frame>> {
+        self.left_out.sort_unstable();
+        self.left_out.dedup();
         let frames = self.task_of_frame.len();
         let environment = self.environment_state.iter().map(|table| ("environment state", table));
         for (name, table) in [("state", &self.state), ("action", &self.action)].into_iter().chain(environment)
@@ -101,7 +126,9 @@ impl TrainingSet {
                 count == frames * width,
                 "the {name} has {count} values, not {width} for each of {frames} frames"
             );
-            if let Some(at) = table.values.iter().position(|value| !value.is_finite()) {
+            let is_kept = |row| self.left_out.binary_search(&row).is_err();
+            let is_broken = |&at: &usize| !table.values[at].is_finite() && is_kept(at / width);
+            if let Some(at) = (0..count).find(is_broken) {
                 bail!("the {name} of frame {} is {}; leave its episode out", at / width, table.values[at]);
             }
         }
@@ -111,7 +138,8 @@ impl TrainingSet {
                 "an episode has rows {rows:?} of only {frames}"
             );
         }
-        ensure!(self.episodes.iter().any(|rows| !rows.is_empty()), "there are no frames to train on");
+        let trained = Frame::all(&self.episodes, &self.left_out);
+        ensure!(!trained.is_empty(), "there are no frames to train on");
         ensure!(
             self.task_of_frame.iter().all(|&task| task < self.tasks.len()),
             "a frame's task is not listed"
@@ -120,7 +148,7 @@ impl TrainingSet {
             self.images.as_ref().is_none_or(|images| images.per_frame() > 0),
             "the images have no features"
         );
-        Ok(())
+        Ok(trained)
     }
 }
 
@@ -130,12 +158,16 @@ pub struct Weighting {
     pub name: String,
     /// One per row, multiplying its loss.
     pub weights: Vec<f32>,
+    /// Stands for all that the weights were computed from; empty if that is unknown. While it stays the same,
+    /// a run resumes with its stored weights, however another device would round them.
+    #[serde(default)]
+    pub source: String,
 }
 
 impl Weighting {
-    pub(crate) fn check(weightings: &[Self], data: &TrainingSet) -> Result<()> {
+    pub(crate) fn check(weightings: &[Self], data: &TrainingSet, trained: &[Frame]) -> Result<()> {
         ensure!(!weightings.is_empty(), "there is no weighting to train");
-        for (i, Self { name, weights }) in weightings.iter().enumerate() {
+        for (i, Self { name, weights, .. }) in weightings.iter().enumerate() {
             let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
             ensure!(
                 plain,
@@ -147,7 +179,7 @@ impl Weighting {
             );
             let frames = data.task_of_frame.len();
             ensure!(weights.len() == frames, "{name} has {} weights for {frames} frames", weights.len());
-            let mut rows = data.episodes.iter().cloned().flatten();
+            let mut rows = trained.iter().map(|frame| frame.row);
             if let Some(row) = rows.clone().find(|&row| !(weights[row] >= 0. && weights[row].is_finite())) {
                 bail!(
                     "{name} gives frame {row} the weight {}; weights must be finite and not negative",

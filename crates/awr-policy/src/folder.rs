@@ -69,9 +69,10 @@ pub fn fetch_statistics(folder: &Path, fetch: impl Fn(&str) -> Result<()>) -> Re
     }
 }
 
-pub fn read_normalizer(folder: &Path, config: &PolicyConfig) -> Result<Normalizer> {
+/// The processors may rename the cameras in `config`.
+pub fn read_normalizer(folder: &Path, config: &mut PolicyConfig) -> Result<Normalizer> {
     let (normalizer, steps): (Normalizer, _) = match config.settings.info().in_lerobot {
-        true => (processors::read(folder)?, 1),
+        true => (processors::read(folder, config)?, 1),
         false => (read_json(&folder.join(UNITS))?, config.settings.chunk_size()),
     };
     let fits = normalizer.fits(config.widths(normalizer.features.mean.len()), steps);

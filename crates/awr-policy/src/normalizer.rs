@@ -8,16 +8,17 @@ use serde::{Deserialize, Serialize};
 use crate::{
     architecture::Widths,
     data::{Frame, ImageFeatures, TrainingSet},
+    limits::{Limits, Ranges, ranges_of},
     network::Observations,
 };
 
 /// What LeRobot adds to a standard deviation before dividing by it.
-pub const EPS: f32 = 1e-8;
+pub const EPS: f64 = 1e-8;
 /// No deviation is taken to be less than this share of its vector's median. Without a floor, one encoder
 /// tick in a joint that never moved would be a huge input. Joint units vary, so the floor is relative.
 const FLOOR: f32 = 0.01;
-/// A normalised value beyond this is worth a look.
-const OUTLIER: f32 = 10.;
+/// Where no range was stored, it is taken to reach this many deviations from the mean.
+const DEVIATIONS: f32 = 4.;
 /// The most frames that the statistics of image features are taken from.
 const FEATURE_FRAMES: usize = 2048;
 
@@ -62,7 +63,7 @@ impl Statistics {
     pub fn normalize(&self, values: &mut [f32]) {
         for row in values.chunks_mut(self.mean.len().max(1)) {
             for ((value, mean), std) in row.iter_mut().zip(&self.mean).zip(&self.std) {
-                *value = (*value - mean) / (std + EPS);
+                *value = (*value - mean) / (std + EPS as f32);
             }
         }
     }
@@ -71,6 +72,15 @@ impl Statistics {
         for (value, (mean, std)) in values.iter_mut().zip(self.mean.iter().zip(&self.std).cycle()) {
             *value = *value * std + mean;
         }
+    }
+
+    /// Where each column's values are likely to lie.
+    pub fn likely_ranges(&self) -> Ranges {
+        self.mean
+            .iter()
+            .zip(&self.std)
+            .map(|(mean, std)| [-1., 1.].map(|side| mean + side * DEVIATIONS * std))
+            .collect()
     }
 
     /// Whether this has `width` usable columns.
@@ -90,13 +100,19 @@ pub struct Normalizer {
     pub action: Statistics,
     /// The joints whose actions are measured from the current state.
     pub relative: Vec<usize>,
+    /// The first release stored none.
+    pub limits: Option<Limits>,
 }
 
 impl Normalizer {
     /// As LeRobot has it: the state and the actions, joint by joint.
     pub fn per_joint(data: &TrainingSet, frames: &[Frame]) -> Self {
-        let [state, action] = [&data.state, &data.action].map(|it| Statistics::fit(it, &Frame::rows(frames)));
-        Self { state, action, ..Self::default() }
+        let (rows, tables) = (Frame::rows(frames), [&data.state, &data.action]);
+        let environment = data.environment_state.as_ref().map(|it| ranges_of(it, &rows)).unwrap_or_default();
+        let [state, action] = tables.map(|table| ranges_of(table, &rows));
+        let limits = Some(Limits { state, environment, action });
+        let [state, action] = tables.map(|table| Statistics::fit(table, &rows));
+        Self { state, action, limits, ..Self::default() }
     }
 
     /// Also the environment's state, and each of a chunk's `steps` apart. Image features are left to the caller.
@@ -111,6 +127,17 @@ impl Normalizer {
         normalizer
     }
 
+    /// The stored ranges, or else those that the statistics suggest.
+    pub fn limits(&self, action_width: usize) -> Limits {
+        self.limits.clone().unwrap_or_else(|| {
+            let [state, environment, mut action] =
+                [&self.state, &self.environment, &self.action].map(Statistics::likely_ranges);
+            action.truncate(action_width);
+            self.relative.iter().for_each(|&joint| action[joint] = state[joint]);
+            Limits { state, environment, action }
+        })
+    }
+
     /// Whether this is for such data, with action statistics for so many `steps`.
     pub fn fits(&self, widths: Widths, steps: usize) -> bool {
         self.state.fits(widths.state)
@@ -118,6 +145,7 @@ impl Normalizer {
             && self.environment.fits(widths.environment)
             && self.features.fits(widths.features)
             && self.relative.iter().all(|&joint| joint < widths.state.min(widths.action))
+            && self.limits(widths.action).fit([widths.state, widths.environment, widths.action])
     }
 
     pub fn observations(&self, mut raw: Observations) -> Observations {
@@ -160,7 +188,7 @@ impl Normalizer {
 }
 
 /// An action may be a velocity or lie in another space, and measuring that from the state only adds spread.
-fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<usize> {
+pub fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<usize> {
     let shared = data.action.width.min(data.state.width);
     let lead = |&row: &usize| {
         data.action.row(row).iter().zip(data.state.row(row)).map(|(a, s)| a - s).collect::<Vec<_>>()
@@ -170,35 +198,19 @@ fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<usize
     (0..shared).filter(|&joint| relative.std[joint] < absolute.std[joint]).collect()
 }
 
-/// Names the joints that hardly move, and the value that lies furthest out.
+/// Names the joints that hardly move.
 pub fn notes(data: &TrainingSet, frames: &[Frame]) -> Vec<String> {
     let (rows, mut notes) = (Frame::rows(frames), Vec::new());
-    let mut furthest = (0f32, String::new());
     for (kind, table, names) in
         [("state", &data.state, &data.state_names), ("action", &data.action, &data.action_names)]
     {
-        let name = |joint: usize| {
-            format!("{kind} {}", names.get(joint).cloned().unwrap_or_else(|| joint.to_string()))
-        };
         let measured = Statistics::of_rows(table, &rows);
-        let floor = measured.floor();
-        for (joint, std) in measured.std.iter().enumerate().filter(|(_, std)| **std < floor) {
+        for joint in (0..table.width).filter(|&joint| measured.std[joint] < measured.floor()) {
+            let name = names.get(joint).cloned().unwrap_or_else(|| joint.to_string());
             notes.push(format!(
-                "{} hardly moves (deviation {std:.1e}); it is scaled by {floor:.1e}",
-                name(joint)
+                "{kind} {name} hardly moves in the recording, so the policy learns little about it"
             ));
         }
-        let mut values = table.select(&rows).values;
-        measured.floored().normalize(&mut values);
-        for (at, value) in values.iter().enumerate() {
-            if value.abs() > furthest.0 {
-                furthest = (value.abs(), name(at % table.width));
-            }
-        }
-    }
-    if let (distance @ f32::MIN_POSITIVE.., name) = furthest {
-        let advice = if distance > OUTLIER { "; check that joint for glitches or mixed units" } else { "" };
-        notes.push(format!("the largest normalised value is {distance:.1}, in {name}{advice}"));
     }
     notes
 }

@@ -152,6 +152,11 @@ impl Layout {
         safetensors::write(path, self.entries(values)?, ("format", "pt".into()))
     }
 
+    /// The first row of every frozen tensor: enough to tell two models apart, without reading either whole.
+    pub fn frozen_rows(&self) -> Result<Vec<Vec<f32>>> {
+        self.kept.iter().map(|(_, kept)| kept.rows(0..1)?.values()).collect()
+    }
+
     pub fn file_bytes(&self, values: &[Tensor<2>]) -> Result<usize> {
         Ok(self.entries(values)?.iter().map(|(_, entry)| entry.byte_len()).sum())
     }

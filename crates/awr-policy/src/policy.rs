@@ -9,6 +9,7 @@ use rand::{SeedableRng, rngs::ChaCha8Rng};
 use crate::{
     config::PolicyConfig,
     flow, folder,
+    limits::Limits,
     network::{Network, Observations},
     normalizer::Normalizer,
     ops::{Backend, to_vec},
@@ -36,23 +37,23 @@ impl Policy {
     /// `vlm` is the folder of [`PolicySettings::vlm`](crate::PolicySettings::vlm); only its `config.json` is
     /// read. A missing, spare or misshapen tensor is an error.
     pub fn load(folder: &Path, vlm: Option<&Path>, compute: Compute) -> Result<Self> {
-        let config = PolicyConfig::read(folder)?;
-        let (normalizer, architecture) =
-            (folder::read_normalizer(folder, &config)?, &config.settings.architecture);
+        let mut config = PolicyConfig::read(folder)?;
+        let normalizer = folder::read_normalizer(folder, &mut config)?;
+        let architecture = &config.settings.architecture;
         let backend = Backend::all(compute, architecture.info().acting)?.remove(0);
         let mut builder = Builder::for_acting(&backend, Source::policy(folder, architecture.aliases())?);
         let network = architecture.build(&mut builder, config.widths(normalizer.features.mean.len()), vlm)?;
-        let (_, parameters) = builder.finish()?;
-        Ok(Self {
-            config,
-            normalizer,
-            network,
-            ctx: ForwardContext { backend, parameters: parameters.into() },
-        })
+        let ctx = ForwardContext { backend, parameters: builder.finish()?.1.into() };
+        Ok(Self { config, normalizer, network, ctx })
     }
 
     pub fn config(&self) -> &PolicyConfig {
         &self.config
+    }
+
+    /// What was recorded. Acting does not apply these.
+    pub fn limits(&self) -> Limits {
+        self.normalizer.limits(self.config.action_width)
     }
 
     /// A row per step of the chunk.

@@ -8,7 +8,7 @@ use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, Widths, check_counts},
+    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, Widths, check_counts, check_size},
     network::{Conditioning, Inputs, Network, Observations, Sizes},
     nn::layers::{Linear, NormLayer},
     ops::{Activation, Backend},
@@ -124,6 +124,7 @@ impl Compact {
         let Settings { width, blocks, .. } = *settings;
         let chunk = settings.chunk_size * widths.action;
         let inputs = widths.state + widths.environment + widths.features + chunk + 2 * OCTAVES;
+        check_size(width * (inputs + 2 * width * blocks + chunk), "width, blocks and chunk_size")?;
         let floats_per_sample = 2 * inputs + 4 * width * (blocks + 1);
 
         let input = Linear::biased(builder, "input", [inputs, width])?.exact();

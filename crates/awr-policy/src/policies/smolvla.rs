@@ -8,7 +8,9 @@ use awr_kernels::Heads;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, TokenizerSpec, Widths, check_counts},
+    architecture::{
+        Architecture, Chunking, EncoderSpec, PolicyInfo, TokenizerSpec, Widths, check_counts, check_size,
+    },
     network::{Conditioning, Inputs, Network, Observations, Sizes},
     nn::{
         decoder::{Decoder, DecoderConfig},
@@ -168,6 +170,22 @@ struct TextConfig {
     initializer_range: Option<f32>,
 }
 
+impl VlmConfig {
+    fn read(path: &Path) -> Result<Self> {
+        let config: Self = read_json(path)?;
+        let (text, vision) = (&config.text_config, &config.vision_config);
+        let [queries, keys, dim] = [text.num_attention_heads, text.num_key_value_heads, text.head_dim];
+        let sizes = [config.scale_factor, vision.patch_size, text.num_hidden_layers, queries, keys, dim];
+        let usable = sizes.iter().all(|size| (1..=4096).contains(size))
+            && (1..=1 << 16).contains(&text.hidden_size)
+            && text.intermediate_size > 0
+            && queries.is_multiple_of(keys)
+            && dim.is_multiple_of(2);
+        ensure!(usable, "{} has sizes that no SmolVLM2 has; check vlm_model_name", path.display());
+        Ok(config)
+    }
+}
+
 fn positive(count: i64) -> Option<usize> {
     usize::try_from(count).ok().filter(|&count| count > 0)
 }
@@ -214,7 +232,12 @@ impl Settings {
             width >= 4 && width.is_multiple_of(2),
             "expert_width_multiplier ({multiplier}) makes the expert {width} wide, but that must be even and over 2"
         );
-        Ok(DecoderConfig { width, mlp_width: (2 * width / 3 * 4).next_multiple_of(256), ..language_model })
+        let mlp_width = (2 * width / 3 * 4).next_multiple_of(256);
+        check_size(
+            language_model.layers * 4 * width * mlp_width,
+            "expert_width_multiplier and num_vlm_layers",
+        )?;
+        Ok(DecoderConfig { width, mlp_width, ..language_model })
     }
 
     fn is_cross_attention(&self, layer: usize) -> bool {
@@ -242,7 +265,7 @@ impl SmolVla {
         let Settings { chunk_size, max_state_dim, max_action_dim, .. } = *settings;
         check_widths(widths, max_state_dim, max_action_dim)?;
         let vlm_folder = vlm_folder.with_context(|| format!("smolvla needs {}", settings.vlm_model_name))?;
-        let vlm: VlmConfig = read_json(&vlm_folder.join("config.json"))?;
+        let vlm = VlmConfig::read(&vlm_folder.join("config.json"))?;
         let image_tokens = widths.cameras * settings.tokens_per_image(&vlm)?;
         let text = settings.language_model(&vlm.text_config, image_tokens)?;
         let (width, vocabulary) = (text.width, vlm.text_config.vocab_size);

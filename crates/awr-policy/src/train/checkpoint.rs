@@ -1,112 +1,132 @@
-//! All weightings' parameters and moments in one file, with a record of the run that they belong to.
+//! One file with each weighting's parameters, moments and frame weights, and its [`Record`].
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use awr_core::safetensors::{self, Entry, Reader};
-use burn::tensor::Tensor;
-use bytemuck::cast_slice;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::trainer::Trainer;
-use crate::ops::to_vec;
+use super::{
+    learner::Learner,
+    record::{Record, Resumed, checksum},
+    trainer::Trainer,
+};
+use crate::ops::{Backend, to_vec};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u64 = 2;
 const HEADER: &str = "awr";
+/// A tensor's name is the weighting's, a slash, and this or a parameter's.
+const FRAME_WEIGHTS: &str = "frame_weights";
 const MOMENTS: [&str; 2] = ["first_moment", "second_moment"];
 
-#[derive(Serialize, Deserialize)]
-struct Header {
-    format_version: u32,
-    steps_done: usize,
-    run: Map<String, Value>,
-}
+type Records = BTreeMap<String, Record>;
 
-pub fn checksum(parts: impl IntoIterator<Item = impl AsRef<[f32]>>) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    parts.into_iter().for_each(|part| hasher.update(cast_slice(part.as_ref())));
-    hasher.finalize()
+/// `None` if there is no such file.
+fn open(path: &Path) -> Result<Option<(Reader, Records)>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let (file, path) = (Reader::open(&[path])?, path.display());
+    let header: Value =
+        file.metadata(HEADER).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+    let version = header["format_version"].as_u64().unwrap_or(0);
+    ensure!(version <= FORMAT_VERSION, "{path} has format version {version}; a newer awr wrote it");
+    let records = match version {
+        1 => Record::from_format_1(&header).map(Records::from_iter),
+        _ => Records::deserialize(&header["weightings"]).ok(),
+    };
+    Ok(Some((file, records.with_context(|| format!("{path} is not a checkpoint that this awr can read"))?)))
 }
 
 impl Trainer {
-    /// All that decides what a run learns. The device, the precision and the micro-batch only round
-    /// differently, and may have to change with the machine.
-    fn run(&self) -> Map<String, Value> {
-        let (data, mut run) = (&self.examples.data, self.config.settings.fields.clone());
+    fn record(&self, learner: &Learner) -> Record {
+        let (data, mut settings) = (&self.examples.data, self.config.settings.fields.clone());
+        settings.insert("batch_size".into(), self.settings.batch_size.into());
+        settings.insert("seed".into(), self.settings.seed.into());
+        settings.insert("image_transforms".into(), self.examples.is_augmented().into());
         let tables = [&data.state, &data.action].into_iter().chain(&data.environment_state);
-        let structure = json!([data.episodes, data.tasks, data.task_of_frame]).to_string();
-        let weightings: Vec<_> = self.learners().iter().map(|learner| &learner.weighting).collect();
-        let more = [
-            ("steps", json!(self.settings.steps)),
-            ("batch_size", json!(self.settings.batch_size)),
-            ("seed", json!(self.settings.seed)),
-            ("cameras", json!(self.config.cameras)),
-            ("image_transforms", json!(self.examples.is_augmented())),
-            ("arms", weightings.iter().map(|weighting| weighting.name.as_str()).collect()),
-            ("the checksum of the starting parameters", json!(self.start_checksum)),
-            ("the checksum of the states and actions", json!(checksum(tables.map(|table| &table.values)))),
-            ("the checksum of the episodes and tasks", json!(crc32fast::hash(structure.as_bytes()))),
-        ];
-        run.extend(more.map(|(name, value)| (name.to_owned(), value)));
-        for weighting in weightings {
-            let weights = checksum(data.episodes.iter().map(|rows| &weighting.weights[rows.clone()]));
-            run.insert(format!("the checksum of {}'s weights", weighting.name), json!(weights));
+        let hash = |value: Value| crc32fast::hash(value.to_string().as_bytes());
+        Record {
+            steps_done: learner.steps_done,
+            steps: self.settings.steps,
+            settings,
+            cameras: self.config.cameras.clone(),
+            starting_parameters: self.start_checksum,
+            frozen_parameters: Some(self.frozen_checksum),
+            episode_count: Some(data.episodes.len()),
+            states_and_actions: checksum(tables.map(|table| &table.values)),
+            episodes_and_tasks: hash(json!([data.episodes, data.tasks, data.task_of_frame])),
+            videos: data.images.as_ref().map(|images| images.source.clone()),
+            left_out: if data.left_out.is_empty() { 0 } else { hash(json!(data.left_out)) },
+            weights: checksum(data.episodes.iter().map(|rows| &learner.weighting.weights[rows.clone()])),
+            source: Some(learner.weighting.source.clone()),
         }
-        run
     }
 
-    pub fn save(&self, file: &Path) -> Result<()> {
-        let mut tensors: Vec<(String, &Tensor<2>)> = Vec::new();
-        for learner in self.learners() {
+    /// Whatever `path` holds of other weightings stays, as it does for those that have yet to make a step.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let (earlier, mut entries) = (open(path)?, Vec::new());
+        let mut records = earlier.as_ref().map(|(_, records)| records.clone()).unwrap_or_default();
+        let begun: Vec<_> = self.learners().iter().filter(|learner| learner.steps_done > 0).collect();
+        if let Some((file, _)) = &earlier {
+            for name in file.names() {
+                if begun.iter().all(|learner| name.split('/').next() != Some(&learner.weighting.name)) {
+                    entries.push((name.to_owned(), file.get(name)?.copy()?));
+                }
+            }
+        }
+        for learner in begun {
+            let (owner, weights) = (&learner.weighting.name, &learner.weighting.weights);
+            records.insert(owner.clone(), self.record(learner));
+            entries
+                .push((format!("{owner}/{FRAME_WEIGHTS}"), Entry::new(&[weights.len()], || weights.clone())));
             for (i, parameter) in self.layout.parameters.iter().enumerate() {
-                let name = format!("{}/{}", learner.weighting.name, parameter.name);
+                let name = format!("{owner}/{}", parameter.name);
                 let moments = MOMENTS.iter().zip(learner.moments[i].iter().flatten());
-                tensors.extend(moments.map(|(kind, moment)| (format!("{name}/{kind}"), moment)));
-                tensors.push((name, &learner.parameters[i]));
+                let moments = moments.map(|(kind, moment)| (format!("{name}/{kind}"), moment));
+                let tensors = moments.chain([(name.clone(), &learner.parameters[i])]);
+                entries.extend(tensors.map(|(name, it)| (name, Entry::new(&it.dims(), move || to_vec(it)))));
             }
         }
-        let entries =
-            tensors.into_iter().map(|(name, it)| (name, Entry::new(&it.dims(), move || to_vec(it))));
-        let header = Header { format_version: FORMAT_VERSION, steps_done: self.steps_done, run: self.run() };
-        safetensors::write(file, entries, (HEADER, serde_json::to_string(&header)?))
+        let header = json!({"format_version": FORMAT_VERSION, "weightings": records});
+        safetensors::write(path, entries, (HEADER, header.to_string()))
     }
 
-    /// Continues from a checkpoint of this same run. After an error, nothing has changed.
-    pub fn resume(&mut self, file: &Path) -> Result<()> {
-        let (path, file) = (file.display(), Reader::open(&[file])?);
-        let header = file.metadata(HEADER).and_then(|header| serde_json::from_str(header).ok());
-        let Header { format_version, steps_done, run } =
-            header.with_context(|| format!("{path} is not a checkpoint that this awr can read"))?;
-        ensure!(
-            format_version <= FORMAT_VERSION,
-            "{path} has format version {format_version}; a newer awr wrote it"
-        );
-        // A setting that a later release adds is not in older checkpoints, and so is not compared.
-        let changed = self.run().into_iter().filter_map(|(name, now)| {
-            run.get(&name).filter(|was| **was != now).map(|was| format!("{name} was {was} and is now {now}"))
-        });
-        let changed = changed.collect::<Vec<_>>().join("; ");
-        ensure!(changed.is_empty(), "{path} belongs to another run: {changed}. Restore that, or start again");
-
-        let mut learners = self.learners.clone();
-        let gpus = self.backends.iter().zip(&mut learners);
-        for (backend, learner) in gpus.flat_map(|(backend, weightings)| {
-            weightings.iter_mut().map(move |weighting| (backend, weighting))
-        }) {
-            for (i, parameter) in self.layout.parameters.iter().enumerate() {
-                let (name, shape) =
-                    (format!("{}/{}", learner.weighting.name, parameter.name), learner.parameters[i].dims());
-                let read = |name: &str| {
-                    anyhow::Ok(backend.tensor(file.get_shaped(name, &shape)?.values()?, shape[1]))
-                };
-                let [first, second] = MOMENTS.map(|kind| format!("{name}/{kind}"));
-                learner.parameters[i] = read(&name)?;
-                learner.moments[i] =
-                    if file.has(&first) { Some([read(&first)?, read(&second)?]) } else { None };
+    /// Takes up each weighting that `path` has from this same run, and says of each how it fared. This comes
+    /// before the first step. It writes nothing, and after an error nothing has changed.
+    pub fn resume(&mut self, path: &Path) -> Result<Vec<Resumed>> {
+        let (mut learners, mut outcomes) = (self.learners.clone(), vec![Resumed::New; self.learners().len()]);
+        let Some((file, records)) = open(path)? else { return Ok(outcomes) };
+        for (i, learner) in self.learners().iter().enumerate() {
+            let Some(record) = records.get(&learner.weighting.name) else { continue };
+            let now = self.record(learner);
+            outcomes[i] = record.compare(&now, self.config.settings.info().models);
+            let Resumed::After(steps_done) = outcomes[i] else { continue };
+            let mut weighting = learner.weighting.clone();
+            if record.has_source_of(&now) {
+                let (name, frames) = (format!("{}/{FRAME_WEIGHTS}", weighting.name), weighting.weights.len());
+                Arc::make_mut(&mut weighting).weights = file.get_shaped(&name, &[frames])?.values()?;
+            }
+            for (backend, learners) in self.backends.iter().zip(&mut learners) {
+                (learners[i].weighting, learners[i].steps_done) = (weighting.clone(), steps_done);
+                self.read_tensors(&file, backend, &mut learners[i])?;
             }
         }
-        (self.learners, self.steps_done, self.loaded) = (learners, steps_done, None);
+        (self.learners, self.loaded) = (learners, None);
+        Ok(outcomes)
+    }
+
+    fn read_tensors(&self, file: &Reader, backend: &Backend, learner: &mut Learner) -> Result<()> {
+        for (i, parameter) in self.layout.parameters.iter().enumerate() {
+            let (name, shape) =
+                (format!("{}/{}", learner.weighting.name, parameter.name), learner.parameters[i].dims());
+            let read =
+                |name: &str| anyhow::Ok(backend.tensor(file.get_shaped(name, &shape)?.values()?, shape[1]));
+            let [first, second] = MOMENTS.map(|kind| format!("{name}/{kind}"));
+            learner.parameters[i] = read(&name)?;
+            learner.moments[i] = if file.has(&first) { Some([read(&first)?, read(&second)?]) } else { None };
+        }
         Ok(())
     }
 }

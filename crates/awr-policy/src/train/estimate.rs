@@ -15,12 +15,14 @@ const TRIAL_BYTES: usize = 1 << 28;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Estimate {
-    /// For all weightings.
+    /// For all the weightings that have steps to make.
     pub seconds_per_step: f64,
     /// With GPUs, of each.
     pub memory_bytes: u64,
     /// The exports, and the checkpoint twice over, as it is while being replaced.
     pub disk_bytes: u64,
+    /// Of one exported policy.
+    pub policy_bytes: u64,
 }
 
 impl Trainer {
@@ -30,7 +32,8 @@ impl Trainer {
         let export = self.layout.file_bytes(&self.learners()[0].parameters)?;
         let start = if self.start.init.is_some() { export } else { 0 };
         let disk_bytes = (start + self.learners().len() * (export + 2 * 3 * self.parameter_bytes())) as u64;
-        Ok(Estimate { seconds_per_step: self.time_a_step()?, memory_bytes: self.memory_bytes(), disk_bytes })
+        let (seconds_per_step, memory_bytes) = (self.time_a_step()?, self.memory_bytes());
+        Ok(Estimate { seconds_per_step, memory_bytes, disk_bytes, policy_bytes: export as u64 })
     }
 
     /// With GPUs, of each. Files that are mapped into memory do not count.
@@ -45,7 +48,9 @@ impl Trainer {
             0
         };
         let pass = settings.micro_batch_size * self.bytes_per_sample() + accumulating;
-        let batches = if backend.is_gpu() { 0 } else { 2 * settings.batch_size * 4 * sizes.features };
+        // This step's features and noise, and the next's.
+        let per_sample = 2 * 4 * (sizes.features + self.examples.chunk_len());
+        let batches = if backend.is_gpu() { 0 } else { settings.batch_size * per_sample };
         // A weighting has its parameters, their gradient and two moments.
         (frozen + weightings * 4 * parameters + passes * pass + batches) as u64
     }
@@ -59,7 +64,8 @@ impl Trainer {
     }
 
     fn time_a_step(&self) -> Result<f64> {
-        let (weightings, settings) = (self.learners().len(), &self.settings);
+        let settings = &self.settings;
+        let weightings = self.learners().iter().filter(|it| it.steps_done < settings.steps).count().max(1);
         // A GPU's time does not grow in step with its batch, so it gets a whole micro-batch.
         let most = if self.backends[0].is_gpu() { usize::MAX } else { TRIAL_BYTES / self.bytes_per_sample() };
         let samples = most.clamp(1, settings.micro_batch_size) * self.backends.len();
@@ -72,7 +78,7 @@ impl Trainer {
             self.load(batch, if self.examples.is_augmented() { Images::Real } else { Images::Blank })?;
         let loading = if self.examples.is_augmented() { began.elapsed().as_secs_f64() } else { 0. };
         let tried = if settings.side_by_side { weightings } else { 1 };
-        let (mut learners, more) = (self.first_learners(tried), weightings as f64 / tried as f64);
+        let (mut learners, more) = (self.copies(&vec![0; tried]), weightings as f64 / tried as f64);
         let mut fastest = f64::INFINITY;
         // The first rounds also pack weights, compile kernels and take fresh memory from the system.
         let (mut rounds, began) = (0, Instant::now());
@@ -82,7 +88,7 @@ impl Trainer {
                 self.backends[0].wait()?;
                 anyhow::Ok(std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64())
             };
-            self.gradients(&self.first_learners(0), batch.clone());
+            self.gradients(&self.copies(&[]), batch.clone());
             let shared = lap()?;
             let gradients = self.gradients(&learners, batch.clone());
             let own = (lap()? - shared).max(0.);

@@ -1,42 +1,61 @@
-//! How far sampled chunks lie from the demonstrations in episodes that were not trained on.
+//! How far sampled chunks lie from the demonstrations, beside two policies that have learned nothing.
 
 use anyhow::Result;
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     examples::Images,
     sampler::{Purpose, rng},
     trainer::Trainer,
 };
-use crate::{data::Frame, flow, normalizer::Statistics, ops::to_vec};
+use crate::{
+    data::Frame,
+    flow,
+    normalizer::{Statistics, joints_that_follow_the_state},
+    ops::to_vec,
+};
+
+/// A policy that has learned has at most this share of each baseline's error.
+const LEARNED: f32 = 0.8;
 
 /// Mean absolute errors over the valid steps of a chunk, in standard deviations of each joint.
 ///
-/// They show whether training works. They do not rank weightings: held-out episodes have flaws too, and a weighting
-/// that has learned to avoid those is further from them.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct HeldOut {
+/// They show whether training works. They do not rank weightings: held-out episodes have flaws too, and a
+/// policy that has learned to avoid those is further from them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
     pub frames: usize,
+    /// No episode was held out, so the errors flatter.
+    pub on_training_episodes: bool,
     /// Of always predicting the training frames' mean action.
     pub mean_action_error: f32,
+    /// Of commanding the robot to stay as it is.
+    pub holding_still_error: f32,
     /// Per weighting.
     pub errors: Vec<f32>,
 }
 
+impl Evaluation {
+    /// Whether the error is at least a fifth below both baselines'.
+    pub fn has_learned(&self, weighting: usize) -> bool {
+        self.errors[weighting] <= LEARNED * self.mean_action_error.min(self.holding_still_error)
+    }
+}
+
 impl Trainer {
     /// On evenly spaced frames, with the same noise for every weighting and every call.
-    pub fn evaluate(&self) -> Result<Option<HeldOut>> {
+    pub fn evaluate(&self) -> Result<Evaluation> {
         let (examples, data, settings) = (&self.examples, &self.examples.data, &self.settings);
-        let all = Frame::all(&data.held_out);
+        let held_out = Frame::all(&data.held_out, &data.left_out);
+        let all = if held_out.is_empty() { &examples.frames } else { &held_out };
         let count = all.len().min(settings.held_out_frames);
-        if count == 0 {
-            return Ok(None);
-        }
         let frames: Vec<_> = (0..count).map(|i| all[i * all.len() / count]).collect();
-        let joints = Statistics::fit(&data.action, &Frame::rows(&examples.frames));
-        let width = data.action.width;
+        let (trained, width) = (Frame::rows(&examples.frames), data.action.width);
+        let joints = Statistics::fit(&data.action, &trained);
         let valid = |frame: &Frame| frame.valid_steps(examples.chunk_size) * width;
+        let values = frames.iter().map(valid).sum::<usize>() as f32;
+        // A single action stands for a chunk of its like.
         let distance = |frame: &Frame, predicted: &[f32]| {
             let truth = &data.action.values[frame.row * width..][..valid(frame)];
             let errors = truth.iter().zip(predicted.iter().cycle()).zip(joints.std.iter().cycle());
@@ -50,22 +69,31 @@ impl Trainer {
             let noise = flow::draw_noise(&mut rng, frames.len() * len);
             for (total, chunks) in totals.iter_mut().zip(self.sample(&Frame::rows(frames), noise)?) {
                 for (frame, chunk) in frames.iter().zip(chunks.chunks(len)) {
-                    let actions = examples.joints.actions(
-                        chunk,
-                        examples.padded_width,
-                        width,
-                        data.state.row(frame.row),
-                    );
+                    let state = data.state.row(frame.row);
+                    let actions = examples.joints.actions(chunk, examples.padded_width, width, state);
                     *total += distance(frame, &actions.values);
                 }
             }
         }
-        let values = frames.iter().map(valid).sum::<usize>() as f32;
-        Ok(Some(HeldOut {
+
+        let targets = joints_that_follow_the_state(data, &trained);
+        let holding_still = |frame: &Frame| {
+            let action = |joint| match joint {
+                _ if targets.contains(&joint) => data.state.row(frame.row)[joint],
+                // Values about zero are moves or velocities.
+                _ if joints.mean[joint].abs() < joints.std[joint] => 0.,
+                // A target in another space than the state's stays at the last one.
+                _ => data.action.row(frame.previous())[joint],
+            };
+            distance(frame, &Vec::from_iter((0..width).map(action)))
+        };
+        Ok(Evaluation {
             frames: count,
+            on_training_episodes: held_out.is_empty(),
             mean_action_error: frames.iter().map(|frame| distance(frame, &joints.mean)).sum::<f32>() / values,
+            holding_still_error: frames.iter().map(holding_still).sum::<f32>() / values,
             errors: totals.iter().map(|total| total / values).collect(),
-        }))
+        })
     }
 
     /// Each weighting's chunks for the frames at `rows`, in the network's units.

@@ -1,11 +1,11 @@
 //! Writes policies' folders.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use awr_core::Precision;
 
-use super::{learner::Learner, trainer::Trainer};
+use super::trainer::Trainer;
 use crate::{
     folder,
     ops::Backend,
@@ -13,20 +13,10 @@ use crate::{
 };
 
 impl Trainer {
-    /// Writes each weighting's policy to the folder of its name in `policies`.
-    pub fn export(&self, policies: &Path) -> Result<Vec<PathBuf>> {
-        let export = |learner: &Learner| {
-            let path = policies.join(&learner.weighting.name);
-            folder::write(
-                &path,
-                &self.config,
-                self.examples.normalizer()?,
-                &self.layout,
-                &learner.parameters,
-            )?;
-            Ok(path)
-        };
-        self.learners().iter().map(export).collect()
+    /// Writes one weighting's policy as it is now. Whatever was at `path` stays until the new folder is whole.
+    pub fn export(&self, weighting: usize, path: &Path) -> Result<()> {
+        let parameters = &self.learners()[weighting].parameters;
+        folder::write(path, &self.config, self.examples.normalizer()?, &self.layout, parameters)
     }
 
     /// Writes the policy that training started from, with this data's cameras and statistics, so that it

@@ -15,6 +15,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Learner {
     pub weighting: Arc<Weighting>,
+    pub steps_done: usize,
     pub parameters: Vec<Tensor<2>>,
     /// Adam's first and second moment of each parameter, once it has had a gradient.
     pub moments: Vec<Option<[Tensor<2>; 2]>>,
@@ -44,7 +45,12 @@ impl Gradient {
 
 impl Learner {
     pub fn new(weighting: Weighting, parameters: Vec<Tensor<2>>) -> Self {
-        Self { weighting: Arc::new(weighting), moments: vec![None; parameters.len()], parameters }
+        Self {
+            weighting: Arc::new(weighting),
+            steps_done: 0,
+            moments: vec![None; parameters.len()],
+            parameters,
+        }
     }
 
     pub fn context(&self, backend: &Backend) -> ForwardContext {
@@ -86,5 +92,6 @@ impl Learner {
             value
         });
         self.parameters = updated.collect();
+        self.steps_done += 1;
     }
 }

@@ -5,9 +5,8 @@ mod estimate;
 mod evaluate;
 mod examples;
 mod export;
-#[cfg(test)]
-mod fixtures;
 mod learner;
+mod record;
 mod sampler;
 mod settings;
 mod setup;
@@ -17,7 +16,8 @@ mod trainer;
 
 pub use self::{
     estimate::Estimate,
-    evaluate::HeldOut,
+    evaluate::Evaluation,
+    record::Resumed,
     sampler::Batch,
     settings::{Start, TrainSettings},
     trainer::{Step, Trainer, WeightingStep},

@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn each_epoch_has_every_frame_once_in_an_order_of_its_own() {
-        let mut sampler = BatchSampler::new(Frame::all(&[0..6, 10..14]), 1, 7);
+        let mut sampler = BatchSampler::new(Frame::all(&[0..6, 10..14], &[]), 1, 7);
         let rows: Vec<_> = (0..5).flat_map(|step| sampler.at(step, 4).rows).collect();
         assert_ne!(rows[..10], rows[10..]);
         for epoch in rows.chunks(10) {

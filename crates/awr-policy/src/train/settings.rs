@@ -70,6 +70,7 @@ impl RunSettings {
             backends.len()
         );
         ensure!(train.micro_batch_size != Some(0), "micro_batch_size must be at least 1");
+        ensure!(train.held_out_frames > 0, "held_out_frames must be at least 1");
         let (backend, share) = (&backends[0], batch_size.div_ceil(backends.len()));
         let room = if backend.is_gpu() { GPU_PASS_BYTES } else { CPU_PASS_BYTES };
         let fitting = (room / (backend.bytes_per_activation() * sizes.floats_per_sample)).max(1);

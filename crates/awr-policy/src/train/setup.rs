@@ -4,16 +4,16 @@ use anyhow::{Context, Result, ensure};
 use awr_core::{Compute, Role};
 
 use super::{
-    checkpoint::checksum,
     examples::Examples,
     learner::Learner,
+    record::checksum,
     sampler::BatchSampler,
     settings::{RunSettings, Start, TrainSettings},
     trainer::Trainer,
 };
 use crate::{
     config::PolicyConfig,
-    data::{Frame, TrainingSet, Weighting},
+    data::{TrainingSet, Weighting},
     normalizer,
     ops::{Backend, to_vec},
     parameters::{Builder, Layout, Source},
@@ -33,8 +33,8 @@ impl Trainer {
         let backends = Backend::all(compute, Role::Training)?;
         data.environment_state.take_if(|_| !policy.uses_environment_state());
         data.images.take_if(|_| !policy.uses_images());
-        data.check()?;
-        Weighting::check(&weightings, &data)?;
+        let frames = data.frames()?;
+        Weighting::check(&weightings, &data, &frames)?;
         ensure!(data.images.is_some() || !policy.uses_images(), "{} needs a camera", policy.name());
         let config = PolicyConfig {
             settings: policy.clone(),
@@ -62,7 +62,6 @@ impl Trainer {
         ensure!(features == sizes.features, "a frame has {features} image features, not {}", sizes.features);
         let settings = RunSettings::new(policy.info(), train, sizes, &backends, weightings.len())?;
 
-        let frames = Frame::all(&data.episodes);
         let mut notes = normalizer::notes(&data, &frames);
         if policy.tokenizer().is_none() && data.tasks.len() > 1 {
             let (name, tasks) = (policy.name(), data.tasks.len());
@@ -74,7 +73,7 @@ impl Trainer {
             optimizer: policy.optimizer.for_run_of(settings.steps),
             start: start.clone(),
             start_checksum: checksum(learners[0][0].parameters.iter().map(to_vec)),
-            steps_done: 0,
+            frozen_checksum: checksum(layout.frozen_rows()?),
             loaded: None,
             backends,
             networks,

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     config::PolicyConfig,
+    data::Weighting,
     network::{Inputs, Network},
     ops::{AdamStep, Backend, to_vec},
     optimizer::Optimizer,
@@ -24,7 +25,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub learning_rate: f64,
-    pub weightings: Vec<WeightingStep>,
+    /// `None` for a weighting that is ahead, and sat this step out.
+    pub weightings: Vec<Option<WeightingStep>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -56,39 +58,39 @@ pub struct Trainer {
     pub(super) settings: RunSettings,
     pub(super) sampler: BatchSampler,
     pub(super) optimizer: Optimizer,
-    pub(super) steps_done: usize,
     /// The next step's batch, loaded during the last.
     pub(super) loaded: Option<LoadedBatch>,
     pub(super) start: Start,
-    /// Of the starting parameters.
+    /// Of the starting parameters, and of the frozen ones.
     pub(super) start_checksum: u32,
+    pub(super) frozen_checksum: u32,
     pub(super) notes: Vec<String>,
 }
 
 impl Trainer {
-    /// One update of every weighting. After an error, nothing has changed.
+    /// One update of the weightings that are furthest behind. After an error, nothing has changed.
     pub fn step(&mut self) -> Result<Step> {
-        let step = self.steps_done;
+        let step = self.steps_done();
+        let due: Vec<_> = (0..self.learners().len()).filter(|&i| self.steps_done_by(i) == step).collect();
         let loaded = self.loaded.take().map_or_else(|| self.load_next(), Ok)?;
         let next = self.sampler.at(step + 1, self.settings.batch_size);
         let (gradients, next) =
-            rayon::join(|| self.gradients(&self.learners, loaded), || self.load(next, Images::Real));
+            rayon::join(|| self.gradients(&self.copies(&due), loaded), || self.load(next, Images::Real));
 
-        let weightings = self.measure(&gradients);
-        for (learner, weighting) in self.learners().iter().zip(&weightings) {
-            let (name, finite) =
-                (&learner.weighting.name, weighting.loss.is_finite() && weighting.gradient_norm.is_finite());
+        let (mut weightings, mut updates) = (vec![None; self.learners().len()], Vec::new());
+        for (&i, measured) in due.iter().zip(self.measure(&gradients)) {
             ensure!(
-                finite,
-                "{name}'s loss or gradient is not finite at step {}; lower optimizer_lr",
+                measured.loss.is_finite() && measured.gradient_norm.is_finite(),
+                "{}'s loss or gradient is not finite at step {}; lower optimizer_lr",
+                self.learners()[i].weighting.name,
                 step + 1
             );
+            weightings[i] = Some(measured);
+            updates.push(self.optimizer.step(step, measured.gradient_norm));
         }
-        let updates: Vec<_> =
-            weightings.iter().map(|weighting| self.optimizer.step(step, weighting.gradient_norm)).collect();
         update(&self.backends, &mut self.learners, gradients, &updates);
         // A batch that failed to load is tried again, and reported, at its own step.
-        (self.steps_done, self.loaded) = (step + 1, next.ok());
+        self.loaded = next.ok();
         Ok(Step { learning_rate: self.optimizer.learning_rate(step), weightings })
     }
 
@@ -115,9 +117,7 @@ impl Trainer {
                 }
                 sums
             });
-        let parts = gradients
-            .iter_mut()
-            .map(|weightings| weightings.iter_mut().flat_map(|weighting| &mut weighting.parts).collect());
+        let parts = gradients.iter_mut().map(|own| own.iter_mut().flat_map(|it| &mut it.parts).collect());
         Backend::sum_across(&self.backends, parts.collect());
         gradients
     }
@@ -160,20 +160,20 @@ impl Trainer {
         &self.learners[0]
     }
 
-    /// Copies of the first weightings that share their tensors.
-    pub(super) fn first_learners(&self, count: usize) -> ByGpu<Learner> {
-        self.learners.iter().map(|weightings| weightings[..count].to_vec()).collect()
+    /// Of these weightings' learners. They share their tensors.
+    pub(super) fn copies(&self, weightings: &[usize]) -> ByGpu<Learner> {
+        self.learners.iter().map(|own| weightings.iter().map(|&i| own[i].clone()).collect()).collect()
     }
 
     /// What the next step will learn from.
     pub fn next_batch(&mut self) -> Batch {
-        self.sampler.at(self.steps_done, self.settings.batch_size)
+        self.sampler.at(self.steps_done(), self.settings.batch_size)
     }
 
     /// The gradient that the next step will give the first weighting, by tensor name.
     pub fn next_gradient(&mut self) -> Result<Vec<(String, Vec<f32>)>> {
         let loaded = self.load_next()?;
-        let parts = self.gradients(&self.first_learners(1), loaded).remove(0).remove(0).parts;
+        let parts = self.gradients(&self.copies(&[0]), loaded).remove(0).remove(0).parts;
         let named = self.layout.parameters.iter().zip(parts);
         Ok(named.filter_map(|(parameter, part)| Some((parameter.name.clone(), to_vec(&part?)))).collect())
     }
@@ -182,8 +182,18 @@ impl Trainer {
         self.settings.steps
     }
 
+    /// By the weightings that are furthest behind.
     pub fn steps_done(&self) -> usize {
-        self.steps_done
+        fewest_steps(self.learners())
+    }
+
+    pub fn steps_done_by(&self, weighting: usize) -> usize {
+        self.learners()[weighting].steps_done
+    }
+
+    /// With the stored weights, for one that has resumed with them.
+    pub fn weightings(&self) -> Vec<&Weighting> {
+        self.learners().iter().map(|learner| &*learner.weighting).collect()
     }
 
     pub fn batch_size(&self) -> usize {
@@ -204,7 +214,11 @@ impl Trainer {
     }
 }
 
-/// With one of `steps` for each weighting.
+fn fewest_steps(learners: &[Learner]) -> usize {
+    learners.iter().map(|learner| learner.steps_done).min().unwrap_or(0)
+}
+
+/// Of the learners that are furthest behind, with a gradient and one of `steps` for each of them.
 pub fn update(
     backends: &[Backend],
     learners: &mut ByGpu<Learner>,
@@ -212,7 +226,10 @@ pub fn update(
     steps: &[AdamStep],
 ) {
     Backend::run_each(backends, learners.iter_mut().zip(gradients), |backend, (learners, gradients)| {
-        let weightings = (learners, gradients, steps).into_par_iter();
-        weightings.for_each(|(learner, gradient, step)| learner.update(backend, gradient, *step));
+        let behind = fewest_steps(learners);
+        let due = Vec::from_iter(learners.iter_mut().filter(|learner| learner.steps_done == behind));
+        (due, gradients, steps)
+            .into_par_iter()
+            .for_each(|(learner, gradient, step)| learner.update(backend, gradient, *step));
     });
 }

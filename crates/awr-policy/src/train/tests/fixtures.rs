@@ -1,7 +1,8 @@
 //! A miniature SmolVLM2 and pi0 with random weights, and a small robot to imitate.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use awr_core::{
     Array2, Compute, Device, Precision,
     files::write_json,
@@ -11,14 +12,15 @@ use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{
-    settings::{Start, TrainSettings},
-    trainer::Trainer,
-};
 use crate::{
     data::{Camera, ImageFeatures, TrainingSet, Weighting},
+    ops::to_vec,
     policy::Policy,
     settings::PolicySettings,
+    train::{
+        settings::{Start, TrainSettings},
+        trainer::Trainer,
+    },
 };
 
 pub const FRAMES: usize = 30;
@@ -155,6 +157,7 @@ pub fn data() -> TrainingSet {
         action_names: names,
         episodes: vec![0..2, 2..22],
         held_out: vec![22..26, 26..FRAMES],
+        left_out: vec![],
         tasks: vec![vec![1, 2], vec![3, 4, 5, 9]],
         task_of_frame: (0..FRAMES).map(|row| row / 4 % 2).collect(),
         images: Some(ImageFeatures {
@@ -162,13 +165,14 @@ pub fn data() -> TrainingSet {
             tokens: 4,
             width: WIDTH,
             augmented: false,
+            source: String::new(),
             fill: Box::new(fill),
         }),
     }
 }
 
 pub fn weighting(name: &str, weight: impl Fn(usize) -> f32) -> Weighting {
-    Weighting { name: name.into(), weights: (0..FRAMES).map(weight).collect() }
+    Weighting { name: name.into(), weights: (0..FRAMES).map(weight).collect(), source: String::new() }
 }
 
 /// All that a trainer is made from but its data.
@@ -196,7 +200,7 @@ impl Run {
     }
 
     /// Changes some of the policy's settings.
-    pub fn set(&mut self, changes: Value) -> anyhow::Result<()> {
+    pub fn set(&mut self, changes: Value) -> Result<()> {
         let mut fields = self.policy.fields.clone();
         fields.extend(changes.as_object().unwrap().clone());
         self.policy = fields.try_into()?;
@@ -239,7 +243,7 @@ impl Run {
         ]
     }
 
-    pub fn on(&self, data: TrainingSet) -> anyhow::Result<Trainer> {
+    pub fn on(&self, data: TrainingSet) -> Result<Trainer> {
         Trainer::new(&self.policy, &self.train, &self.start, data, self.weightings.clone(), self.compute)
     }
 
@@ -251,7 +255,36 @@ impl Run {
         trainer
     }
 
-    pub fn load(&self, folder: &Path) -> anyhow::Result<Policy> {
+    /// The first weighting's policy after so many steps.
+    pub fn export(&self, steps: usize) -> PathBuf {
+        let folder = self.folder.path().join(format!("after-{steps}"));
+        self.after(steps).export(0, &folder).unwrap();
+        folder
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.folder.path().join("checkpoint.safetensors")
+    }
+
+    pub fn load(&self, folder: &Path) -> Result<Policy> {
         Policy::load(folder, self.start.vlm.as_deref(), self.compute)
     }
+}
+
+pub fn bits(trainer: &Trainer, weighting: usize) -> Vec<u32> {
+    trainer.learners()[weighting].parameters.iter().flat_map(to_vec).map(f32::to_bits).collect()
+}
+
+#[track_caller]
+pub fn assert_close(got: &[f32], want: &[f32], tolerance: f32) {
+    assert_eq!(got.len(), want.len());
+    let distance: f32 = got.iter().zip(want).map(|(got, want)| (got - want).powi(2)).sum();
+    let error = (distance / want.iter().map(|want| want * want).sum::<f32>()).sqrt();
+    assert!(error < tolerance, "off by {error}");
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T>, words: &str) {
+    let message = format!("{:#}", result.err().expect("an error"));
+    assert!(message.contains(words), "{message}");
 }

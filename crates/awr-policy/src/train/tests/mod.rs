@@ -1,0 +1,4 @@
+mod exporting;
+mod fixtures;
+mod resuming;
+mod training;
