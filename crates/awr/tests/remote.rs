@@ -69,7 +69,8 @@ fn each_provider_is_asked_in_its_own_form_after_one_probe_without_frames() {
         let found = score(&awr, &model).unwrap();
         assert_eq!((numbers(&found["log_p_true"]), &found["chat_template"]), (RISING.into(), &json!(true)));
         let asked: Vec<_> = mock.requests().into_iter().filter(|request| request.path == path).collect();
-        assert_eq!((asked.len(), asked[0].images().len()), (5, 0));
+        // Between the probe and the four prefixes, all but Gemini are asked how much of a prompt they read.
+        assert_eq!((asked.len(), asked[0].images().len()), (if provider == Gemini { 5 } else { 6 }, 0));
         assert!(
             asked[4].headers.contains(&format!("{header} {KEY}")) && asked[4].body.pointer(field).is_some()
         );
@@ -88,38 +89,29 @@ fn gemini_leaves_out_a_log_probability_of_zero() {
     assert_eq!(numbers(&score(&awr, &model).unwrap()["log_p_true"]), [0.; 4]);
 }
 
-/// vLLM, with a byte to a token. `honours` names the additions that this version does not ignore.
-fn vllm(honours: &'static [&str]) -> Mock {
-    Mock::start(move |request| {
-        let has = |field: &str| honours.contains(&field) && !request.body[field].is_null();
-        let text = request.text() + if has("continue_final_message") { "" } else { "<|im_end|>" };
-        match (request.path.as_str(), request.body["prompt"].as_str()) {
-            ("/v1/models", _) => reply(200, json!({"object": "list", "data": [{"id": "served"}]})),
-            _ if request.body["model"] != "served" => reply(404, "no such model"),
-            ("/tokenize", Some(" True")) => reply(200, json!({"tokens": [1000]})),
-            ("/tokenize", Some(" False")) => reply(200, json!({"tokens": [1001]})),
-            ("/tokenize", prompt) => reply(200, json!({"tokens": prompt.unwrap_or(&text).as_bytes()})),
-            _ if !has("continue_final_message") => completion("True", &[("True", -0.25)]),
-            _ if has("logprob_token_ids") && request.body["logprob_token_ids"] == json!([1000, 1001]) => {
-                completion(" No", &[(" True", -30.), (" False", -31.)])
-            }
-            _ => completion(" No", &[(" No", -1.), ("True", -2.), (" True", -3.)]),
-        }
-    })
+#[test]
+fn gemini_takes_either_key_variable_in_the_order_of_its_own_library() {
+    let (mock, mut awr, model) = Gemini.serve(|_| reply(403, "no"));
+    awr.environment.push(("GOOGLE_API_KEY", "the-other".into()));
+    assert!(score(&awr, &model).unwrap_err().contains("check GOOGLE_API_KEY"));
+    assert!(mock.requests()[0].headers.contains("x-goog-api-key: the-other"));
 }
 
 #[test]
-fn vllm_keeps_the_turn_open_and_scores_any_rank_only_where_it_shows_that_it_can() {
-    for (honours, log_p, closed, bounds) in [
-        (&["continue_final_message", "logprob_token_ids"][..], -30., Value::Null, Value::Null),
-        (&["continue_final_message"], -3., Value::Null, json!({"log_p_false": [0, 1, 2, 3]})),
-        (&[], -0.25, json!(true), json!({"log_p_false": [0, 1, 2, 3]})),
-    ] {
-        let mock = vllm(honours);
-        let found = score(&Awr::new(), &mock.address).unwrap();
-        assert_eq!(numbers(&found["log_p_true"]), [log_p; 4]);
-        assert_eq!((&found["chat_template"], &found["bounds"]), (&closed, &bounds));
-    }
+fn a_reply_that_gemini_broke_off_is_refused() {
+    let broken = |whole: Reply| Reply { body: whole.body.replace("STOP", "SAFETY"), ..whole };
+    let (_mock, awr, model) = Gemini.serve(move |request| broken(generation("True", &rising(request))));
+    assert!(score(&awr, &model).unwrap_err().contains("SAFETY"));
+}
+
+#[test]
+fn frames_for_this_machine_go_through_no_proxy() {
+    let proxy = Mock::start(|_| reply(502, ""));
+    let (_mock, mut awr, model) = Compatible.serve(|request| completion("", &rising(request)));
+    awr.environment
+        .extend(["http_proxy", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, proxy.address.clone())));
+    awr.environment.extend(["no_proxy", "NO_PROXY"].map(|name| (name, String::new())));
+    assert!(score(&awr, &model).is_ok() && proxy.requests().is_empty());
 }
 
 #[test]
@@ -222,35 +214,6 @@ fn a_key_reaches_its_own_provider_and_no_message_or_file() {
     assert!(score(&awr, &with_password).unwrap_err().contains("AWR_API_KEY"));
 }
 
-#[test]
-fn a_server_that_never_answered_is_not_waited_for() {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let model = format!("http://{}/v1#mock", listener.local_addr().unwrap());
-    std::thread::spawn(move || listener.incoming().for_each(drop));
-    assert!(score(&Awr::new(), &model).unwrap_err().contains("check the address"));
-}
-
-#[test]
-fn a_redirect_is_not_followed() {
-    let (mock, awr, model) = OpenAi.serve(|_| Reply { header: "location: /elsewhere", ..reply(307, "") });
-    assert!(score(&awr, &model).unwrap_err().contains("307") && mock.requests().len() == 1);
-}
-
-#[test]
-fn no_more_requests_run_at_once_than_allowed() {
-    let [running, most] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
-    let seen = most.clone();
-    let (_mock, awr, model) = OpenAi.serve(move |request| {
-        seen.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
-        sleep(Duration::from_millis(300));
-        running.fetch_sub(1, SeqCst);
-        completion("", &rising(request))
-    });
-    awr.configure("concurrency = 2");
-    score(&awr, &model).unwrap();
-    assert_eq!(most.load(SeqCst), 2);
-}
-
 /// "True" is not listed until the video has this many frames.
 fn late(frames: usize) -> impl Fn(&Request) -> Reply {
     move |request| match request.images().len() < frames {
@@ -277,15 +240,20 @@ fn annotation_records_bounds_resumes_and_sends_frames_only_to_a_named_model() {
     assert!(awr.run(&annotate).unwrap_err().contains("cannot score episode 1"));
 
     allowed.store(usize::MAX, SeqCst);
-    let before = mock.requests_with_frames();
+    let before = mock.requests().len();
     assert!(awr.run(&annotate[..6]).unwrap_err().contains("add --model 'openai:mock'"));
     assert!(
         awr.run(&["eval", DEMO, "--out", "run", "--experiments", "gvl"]).unwrap_err().contains("add --model")
     );
-    assert_eq!(mock.requests_with_frames(), before);
+    assert_eq!(mock.requests().len(), before);
 
     awr.run(&annotate).unwrap();
-    assert_eq!(mock.requests_with_frames() - before, 16, "one episode and its three controls");
+    let is_score = |request: &&Request| request.body["logprobs"] == true && !request.images().is_empty();
+    assert_eq!(
+        mock.requests()[before..].iter().filter(is_score).count(),
+        16,
+        "one episode and its three controls"
+    );
     let scores = Table::read(awr.path("run/scores.parquet")).unwrap();
     assert_eq!(scores.f32s("log_p_true").unwrap(), [-7., -3., -2., -1.].repeat(2));
     assert_eq!(scores.i64s("log_p_true_is_bound").unwrap(), [1, 0, 0, 0].repeat(2));

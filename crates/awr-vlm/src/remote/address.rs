@@ -12,9 +12,11 @@ pub(super) enum Provider {
 }
 
 impl Provider {
+    /// The first that is set, in the order of the provider's own library.
     pub fn key_variable(self) -> &'static str {
         match self {
             Self::OpenAi => "OPENAI_API_KEY",
+            Self::Gemini if variable("GOOGLE_API_KEY").is_some() => "GOOGLE_API_KEY",
             Self::Gemini => "GEMINI_API_KEY",
             Self::Compatible => "AWR_API_KEY",
         }
@@ -44,6 +46,11 @@ pub fn is_remote(name: &str) -> bool {
     split(name).is_some()
 }
 
+/// `None` for a local model. Version 1 sent vLLM images instead of video, and let other servers drop frames.
+pub(crate) fn prompt_version(name: &str) -> Option<u32> {
+    split(name).map(|(provider, _)| if provider == Provider::Compatible { 2 } else { 1 })
+}
+
 /// Refuses a remote model's name that is malformed or may hold a secret, before it is shown or stored.
 pub fn check_name(name: &str) -> Result<()> {
     match split(name) {
@@ -52,7 +59,7 @@ pub fn check_name(name: &str) -> Result<()> {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/".contains(c);
             ensure!(
                 !model.is_empty() && model.chars().all(is_plain),
-                "--model needs a model's name after the colon, as in gemini:gemini-2.5-flash"
+                "--model needs a model's name after the colon, as in gemini:gemini-3.5-flash"
             );
             Ok(())
         }

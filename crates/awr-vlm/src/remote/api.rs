@@ -10,17 +10,42 @@ const UNKNOWN: f32 = -9999.;
 /// A user's turn, with JPEGs for images.
 pub(super) type Prompt<'a> = [PromptSegment<&'a [u8]>];
 
-pub(super) fn probe_prompt() -> [PromptSegment<&'static [u8]>; 1] {
-    [PromptSegment::Text(format!("Ice is cold. {QUESTION}"))]
+/// Each frame's JPEG, and its time in seconds.
+pub(super) type Video<'a> = [(&'a [u8], f64)];
+
+/// For a model that takes no video: each frame after its time, then `text`.
+pub(super) fn as_stills<'a>(video: &Video<'a>, text: &str) -> Vec<PromptSegment<&'a [u8]>> {
+    let frame = |&(jpeg, seconds): &(&'a [u8], f64)| {
+        [PromptSegment::Text(format!("<{seconds:.1} seconds>")), PromptSegment::Image(jpeg)]
+    };
+    video.iter().flat_map(frame).chain([PromptSegment::Text(text.into())]).collect()
+}
+
+/// Its images, and its bytes of text.
+pub(super) fn size(prompt: &Prompt) -> (usize, usize) {
+    prompt.iter().fold((0, 0), |(images, bytes), segment| match segment {
+        PromptSegment::Image(_) => (images + 1, bytes),
+        PromptSegment::Text(text) => (images, bytes + text.len()),
+    })
+}
+
+pub(super) fn probe_text() -> String {
+    format!("Ice is cold. {QUESTION}")
 }
 
 pub(super) trait Api: Send + Sync {
-    /// Finds out whether the user's turn can stay open, and how best to ask for the two answers.
-    fn probe(&mut self) -> Result<Turn> {
-        Ok(Turn::Closed)
+    /// The most open turn that the server allows.
+    fn turn(&self) -> Turn {
+        Turn::Closed
     }
 
-    fn next_token(&self, prompt: &Prompt, turn: Turn, count: usize) -> Result<TopLogProbs>;
+    /// Fails if the server would cut this prompt short in silence.
+    fn check_fits(&self, _prompt: &Prompt) -> Result<()> {
+        Ok(())
+    }
+
+    /// The `count` likeliest tokens after `video`, which may be empty, and `text`.
+    fn next_token(&self, video: &Video, text: &str, turn: Turn, count: usize) -> Result<TopLogProbs>;
 
     fn reply(&self, prompt: &Prompt, max_tokens: usize) -> Result<String>;
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    api::{Api, Prompt, TopLogProbs},
+    api::{Api, Prompt, TopLogProbs, Video, as_stills},
     http::Client,
 };
 use crate::scorer::{PromptSegment, Turn};
@@ -27,6 +27,7 @@ struct Response {
 #[serde(default, rename_all = "camelCase")]
 struct Candidate {
     content: Content,
+    finish_reason: Option<String>,
     logprobs_result: Steps,
 }
 
@@ -78,15 +79,23 @@ impl Gemini {
         if let Some(reason) = response.prompt_feedback["blockReason"].as_str() {
             bail!("Gemini blocked the prompt ({:?})", self.0.redact(reason));
         }
-        response.candidates.into_iter().next().context("Gemini sent a malformed reply, with no candidates")
+        let first = response
+            .candidates
+            .into_iter()
+            .next()
+            .context("Gemini sent a malformed reply, with no candidates")?;
+        match first.finish_reason.as_deref() {
+            None | Some("STOP") => Ok(first),
+            Some(reason) => bail!("Gemini did not finish its reply ({:?})", self.0.redact(reason)),
+        }
     }
 }
 
 impl Api for Gemini {
-    fn next_token(&self, prompt: &Prompt, _: Turn, count: usize) -> Result<TopLogProbs> {
+    fn next_token(&self, video: &Video, text: &str, _: Turn, count: usize) -> Result<TopLogProbs> {
         let config =
             json!({"temperature": 0, "responseLogprobs": true, "logprobs": count.min(MOST_LOGPROBS)});
-        let steps = self.generate(prompt, config)?.logprobs_result.top_candidates;
+        let steps = self.generate(&as_stills(video, text), config)?.logprobs_result.top_candidates;
         let first = steps.into_iter().take(1).flat_map(|step| step.candidates);
         TopLogProbs::new(first.map(|token| (self.0.redact(&token.token), token.log_probability)).collect())
     }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use reqwest::{StatusCode, Url, blocking, header::HeaderMap, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -59,16 +59,16 @@ impl Client {
 
     /// Posts `body` to a path under the base, or without one gets it.
     pub fn call<T: DeserializeOwned>(&self, path: &str, body: Option<&Value>) -> Result<T> {
-        let (status, message) = match self.retry(path, body)? {
-            Ok(reply) => return Ok(reply),
-            Err(refusal) => refusal,
-        };
+        self.retry(path, body)?.map_err(|(status, message)| self.refusal(status, &message))
+    }
+
+    pub fn refusal(&self, status: StatusCode, message: &str) -> Error {
         let remedy = match status.as_u16() {
             401 | 403 => format!("; check {}", self.address.provider.key_variable()),
             300..=399 | 404 => "; check the address and the model's name".into(),
             _ => String::new(),
         };
-        bail!("{} answered {status}: {message}{remedy}", self.origin())
+        anyhow!("{} answered {status}: {message}{remedy}", self.origin())
     }
 
     /// Tries until there is a reply, or a refusal with its status and message.

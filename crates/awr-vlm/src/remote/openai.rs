@@ -1,38 +1,55 @@
-//! OpenAI's chat completions, with vLLM's additions where a server shows that it has them.
+//! OpenAI's chat completions, which most other servers speak too.
 
-use anyhow::{Context, Result, bail};
+use std::sync::{
+    Mutex,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     address::Provider,
-    api::{Api, Prompt, TopLogProbs, probe_prompt},
+    api::{Api, Prompt, TopLogProbs, Video, as_stills, size},
     http::Client,
 };
-use crate::scorer::{ANSWERS, LogP, PromptSegment, Turn};
+use crate::scorer::{PromptSegment, Turn};
+
+/// Of a reply that is asked for only to learn the prompt's length. Reasoning models may refuse fewer.
+const FEW_TOKENS: usize = 16;
 
 pub(super) struct OpenAi {
-    client: Client,
-    model: String,
-    /// Of the two answers, which are wanted whatever their rank, if the server honours such a list.
-    token_ids: Option<Vec<u32>>,
+    pub client: Client,
+    pub model: String,
+    /// Reasoning models take no temperature, and their thoughts count against a limit on the reply.
+    refuses_temperature: AtomicBool,
+    thinks_at_length: AtomicBool,
+    /// The sizes of the prompts that were seen to arrive whole.
+    fitting: Mutex<Vec<(usize, usize)>>,
 }
 
 #[derive(Deserialize)]
 struct Completion {
     choices: [Choice; 1],
+    #[serde(default)]
+    usage: Value,
 }
 
 #[derive(Deserialize)]
 struct Choice {
     message: Message,
     logprobs: Option<Steps>,
+    finish_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Message {
     content: Option<String>,
+    /// As vLLM and Ollama name the model's thoughts, and then as llama.cpp does.
+    reasoning: Option<String>,
+    reasoning_content: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +68,22 @@ struct Token {
     token: String,
     /// Null stands for minus infinity, which JSON lacks.
     logprob: Option<f32>,
+}
+
+impl Completion {
+    fn text(&self) -> &str {
+        self.choices[0].message.content.as_deref().unwrap_or_default()
+    }
+
+    /// A model that rambles on to the limit without thinking has given its answer, such as it is.
+    fn is_cut_short_by_thinking(&self) -> bool {
+        let [Choice { message, finish_reason, .. }] = &self.choices;
+        let has_thought = self.usage["completion_tokens_details"]["reasoning_tokens"].as_u64() > Some(0)
+            || message.reasoning.iter().chain(&message.reasoning_content).any(|text| !text.is_empty())
+            || self.text().trim().is_empty()
+            || self.text().contains("<think>");
+        has_thought && finish_reason.as_deref() == Some("length")
+    }
 }
 
 impl OpenAi {
@@ -72,10 +105,16 @@ impl OpenAi {
             };
             model.clone_from(only);
         }
-        Ok(Self { client, model, token_ids: None })
+        Ok(Self {
+            client,
+            model,
+            refuses_temperature: false.into(),
+            thinks_at_length: false.into(),
+            fitting: Mutex::default(),
+        })
     }
 
-    fn request(&self, prompt: &Prompt, turn: Turn) -> Value {
+    pub fn request(&self, prompt: &Prompt) -> Value {
         let part = |part: &PromptSegment<&[u8]>| match part {
             PromptSegment::Text(text) => json!({"type": "text", "text": text}),
             PromptSegment::Image(bytes) => {
@@ -84,75 +123,87 @@ impl OpenAi {
             }
         };
         let content: Vec<_> = prompt.iter().map(part).collect();
-        let mut request = json!({"model": self.model, "messages": [{"role": "user", "content": content}]});
-        if turn == Turn::Open {
-            request["add_generation_prompt"] = false.into();
-            request["continue_final_message"] = true.into();
-        }
-        request
+        json!({"model": self.model, "messages": [{"role": "user", "content": content}]})
     }
 
-    fn complete(&self, mut request: Value, max_tokens: usize) -> Result<Choice> {
-        let limit = if self.client.address.provider == Provider::OpenAi {
-            "max_completion_tokens"
-        } else {
-            "max_tokens"
-        };
-        request[limit] = max_tokens.into();
-        request["temperature"] = 0.into();
-        let Completion { choices: [choice] } = self.client.call("chat/completions", Some(&request))?;
-        Ok(choice)
-    }
-
-    /// By vLLM's `/tokenize`, which lies beside `/v1`. Empty if the server has no such thing.
-    fn tokenize(&self, request: &Value) -> Result<Vec<u32>> {
-        let reply = self.client.retry::<Value>("../tokenize", Some(request))?.unwrap_or_default();
-        Ok(Vec::deserialize(&reply["tokens"]).unwrap_or_default())
-    }
-}
-
-impl Api for OpenAi {
-    /// Servers ignore fields that they do not know, so neither addition is used until it is seen to work.
-    fn probe(&mut self) -> Result<Turn> {
-        if self.client.address.provider == Provider::OpenAi {
-            return Ok(Turn::Closed);
+    fn complete(&self, request: &Value, max_tokens: Option<usize>) -> Result<Completion> {
+        let (mut body, is_greedy) = (request.clone(), !self.refuses_temperature.load(Relaxed));
+        if let Some(max_tokens) = max_tokens {
+            let is_openai = self.client.address.provider == Provider::OpenAi;
+            body[if is_openai { "max_completion_tokens" } else { "max_tokens" }] = max_tokens.into();
         }
-        let plain = |text: &str| {
-            self.tokenize(&json!({"model": self.model, "prompt": text, "add_special_tokens": false}))
-        };
-        let (prompt, ending) = (probe_prompt(), plain(" The answer is:")?);
-        if ending.is_empty() || !self.tokenize(&self.request(&prompt, Turn::Open))?.ends_with(&ending) {
-            return Ok(Turn::Closed);
+        if is_greedy {
+            body["temperature"] = 0.into();
         }
-        let ids = ANSWERS.iter().map(|word| plain(word)).collect::<Result<Vec<_>>>()?;
-        if ids.iter().all(|ids| ids.len() == 1) {
-            self.token_ids = Some(ids.concat());
-            // Asked for one token alone, only a server that honours the list can name every word.
-            let has_all = |tokens: TopLogProbs| {
-                ANSWERS.iter().all(|word| matches!(tokens.log_p(word, Turn::Open), LogP::Exactly(_)))
-            };
-            if !self.next_token(&prompt, Turn::Open, 1).is_ok_and(has_all) {
-                self.token_ids = None;
+        match self.client.retry::<Completion>("chat/completions", Some(&body))? {
+            Ok(completion) => {
+                let is_filtered = completion.choices[0].finish_reason.as_deref() == Some("content_filter");
+                ensure!(!is_filtered, "the content filter of {} withheld the reply", self.client.origin());
+                Ok(completion)
             }
+            Err((status, message)) if is_greedy && status == 400 && message.contains("temperature") => {
+                self.refuses_temperature.store(true, Relaxed);
+                self.complete(request, max_tokens)
+            }
+            Err((status, message)) => Err(self.client.refusal(status, &message)),
         }
-        Ok(Turn::Open)
     }
 
-    fn next_token(&self, prompt: &Prompt, turn: Turn, count: usize) -> Result<TopLogProbs> {
-        let mut request = self.request(prompt, turn);
+    pub fn top_log_probs(&self, mut request: Value, count: usize) -> Result<TopLogProbs> {
         request["logprobs"] = true.into();
         request["top_logprobs"] = count.into();
-        if let Some(ids) = self.token_ids.as_ref().filter(|_| turn == Turn::Open) {
-            request["logprob_token_ids"] = json!(ids);
-        }
-        let steps = self.complete(request, 1)?.logprobs.and_then(|steps| steps.content);
-        let first = steps.into_iter().flatten().next().context("the reply has no log-probabilities")?;
+        let [choice] = self.complete(&request, Some(1))?.choices;
+        let first = choice.logprobs.and_then(|steps| steps.content?.into_iter().next()).context(
+            "the reply has no log-probabilities; LM Studio gives none, but llama.cpp's llama-server runs the same files",
+        )?;
         let known = |Token { token, logprob }| Some((self.client.redact(&token), logprob?));
         TopLogProbs::new(first.top_logprobs.into_iter().filter_map(known).collect())
     }
 
+    /// `None` if the server does not say.
+    fn prompt_tokens(&self, prompt: &Prompt) -> Result<Option<u64>> {
+        let usage = self.complete(&self.request(prompt), Some(FEW_TOKENS))?.usage;
+        Ok(usage["prompt_tokens"].as_u64().filter(|&tokens| tokens > 0))
+    }
+}
+
+impl Api for OpenAi {
+    /// Ollama drops the first parts of a prompt until the rest fits. Whatever an image costs, a prompt has
+    /// arrived whole only if it counts more tokens with its first part than without.
+    fn check_fits(&self, prompt: &Prompt) -> Result<()> {
+        let ((images, bytes), mut fitting) = (size(prompt), self.fitting.lock().unwrap());
+        if prompt.len() < 2 || fitting.iter().any(|fits| images <= fits.0 && bytes <= fits.1) {
+            return Ok(());
+        }
+        if let Some(tokens) = self.prompt_tokens(prompt)? {
+            ensure!(
+                self.prompt_tokens(&prompt[1..])? < Some(tokens),
+                "{} reads only {tokens} tokens of a prompt with {images} frames, and drops the rest; give it a longer \
+                 context (for Ollama, OLLAMA_CONTEXT_LENGTH={}), or lower --max-frames and --prefixes",
+                self.client.origin(),
+                (1024 * (images + 1)).next_power_of_two()
+            );
+        }
+        fitting.push((images, bytes));
+        Ok(())
+    }
+
+    fn next_token(&self, video: &Video, text: &str, _: Turn, count: usize) -> Result<TopLogProbs> {
+        self.top_log_probs(self.request(&as_stills(video, text)), count)
+    }
+
     fn reply(&self, prompt: &Prompt, max_tokens: usize) -> Result<String> {
-        let choice = self.complete(self.request(prompt, Turn::Closed), max_tokens)?;
-        Ok(self.client.redact(&choice.message.content.unwrap_or_default()))
+        let limit = (!self.thinks_at_length.load(Relaxed)).then_some(max_tokens);
+        let completion = self.complete(&self.request(prompt), limit)?;
+        if !completion.is_cut_short_by_thinking() {
+            return Ok(self.client.redact(completion.text()));
+        }
+        ensure!(
+            limit.is_some(),
+            "{} ran out of tokens while the model was thinking; give it a longer context, or choose another model",
+            self.client.origin()
+        );
+        self.thinks_at_length.store(true, Relaxed);
+        self.reply(prompt, max_tokens)
     }
 }

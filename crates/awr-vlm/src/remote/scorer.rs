@@ -6,11 +6,12 @@ use rayon::prelude::*;
 
 use super::{
     address::{Address, Provider},
-    api::{Api, Prompt, TopLogProbs, probe_prompt},
+    api::{Api, TopLogProbs, as_stills, probe_text, size},
     gemini::Gemini,
     http::Client,
     openai::OpenAi,
     settings::Settings,
+    vllm::Vllm,
 };
 use crate::scorer::{ANSWERS, Answers, Clip, Frame, LogP, PromptSegment, Scorer, Turn, statement};
 
@@ -35,8 +36,6 @@ pub struct RemoteScorer {
     pool: rayon::ThreadPool,
     top_logprobs: usize,
     side: usize,
-    /// The most open turn that the server allows.
-    turn: Turn,
 }
 
 impl RemoteScorer {
@@ -49,25 +48,21 @@ impl RemoteScorer {
         ensure!((16..=2048).contains(&side), "--image-size is {side}; choose from 16 to 2048");
         let client = Client::new(Address::resolve(name)?, settings)?;
         let origin = client.origin();
-        let mut api: Box<dyn Api> = match client.address.provider {
+        let api: Box<dyn Api> = match client.address.provider {
             Provider::Gemini => Box::new(Gemini(client)),
-            _ => Box::new(OpenAi::new(client)?),
+            Provider::OpenAi => Box::new(OpenAi::new(client)?),
+            Provider::Compatible => Vllm::detect(OpenAi::new(client)?)?,
         };
-        let mut probe = || {
-            let turn = api.probe()?;
-            api.next_token(&probe_prompt(), turn, top_logprobs).map(|_| turn)
-        };
-        let turn = match need {
-            Need::Text => Turn::Closed,
-            Need::LogProbabilities => probe().with_context(|| {
+        if need == Need::LogProbabilities {
+            api.next_token(&[], &probe_text(), api.turn(), top_logprobs).with_context(|| {
                 format!(
                     "cannot get log-probabilities from {name}, which TOPReward needs \
                      (a model that has none can still run `awr eval --experiments gvl`)"
                 )
-            })?,
-        };
+            })?;
+        }
         let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.concurrency).build()?;
-        Ok(Self { api, origin, pool, top_logprobs, side, turn })
+        Ok(Self { api, origin, pool, top_logprobs, side })
     }
 
     /// The scheme, host and port that requests go to.
@@ -82,7 +77,7 @@ impl Scorer for RemoteScorer {
     }
 
     fn turn(&self) -> Turn {
-        self.turn
+        self.api.turn()
     }
 
     fn clip(&self, images: &mut dyn Iterator<Item = Result<Image>>) -> Result<Box<dyn Clip + '_>> {
@@ -97,19 +92,6 @@ struct RemoteClip<'a> {
 }
 
 impl RemoteClip<'_> {
-    fn each<T: Send>(
-        &self,
-        prompts: &[Vec<PromptSegment>],
-        ask: impl Fn(&Prompt) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
-        let ask = |prompt: &Vec<PromptSegment>| {
-            ask(&Vec::from_iter(
-                prompt.iter().map(|segment| segment.map_image(|image| &self.jpegs[image][..])),
-            ))
-        };
-        self.scorer.pool.install(|| prompts.par_iter().with_max_len(1).map(ask).collect())
-    }
-
     fn next_tokens(
         &self,
         video: &[Frame],
@@ -117,19 +99,12 @@ impl RemoteClip<'_> {
         task: &str,
         turn: Turn,
     ) -> Result<Vec<TopLogProbs>> {
-        let frame = |frame: &Frame| {
-            [
-                PromptSegment::Text(format!("<{:.1} seconds>", frame.seconds)),
-                PromptSegment::Image(frame.image),
-            ]
-        };
-        let prompt = |&frames: &usize| {
-            video[..frames].iter().flat_map(frame).chain([PromptSegment::Text(statement(task))]).collect()
-        };
-        let RemoteScorer { api, top_logprobs, .. } = self.scorer;
-        self.each(&Vec::from_iter(prefixes.iter().map(prompt)), |prompt| {
-            api.next_token(prompt, turn, *top_logprobs)
-        })
+        let RemoteScorer { api, pool, top_logprobs, .. } = self.scorer;
+        let video = Vec::from_iter(video.iter().map(|frame| (&self.jpegs[frame.image][..], frame.seconds)));
+        let (text, longest) = (statement(task), prefixes.iter().copied().max().unwrap_or(0));
+        api.check_fits(&as_stills(&video[..longest], &text))?;
+        let ask = |&frames: &usize| api.next_token(&video[..frames], &text, turn, *top_logprobs);
+        pool.install(|| prefixes.par_iter().with_max_len(1).map(ask).collect())
     }
 
     fn answers_in(&self, turn: Turn, video: &[Frame], prefixes: &[usize], task: &str) -> Result<Answers> {
@@ -140,7 +115,7 @@ impl RemoteClip<'_> {
 
 impl Clip for RemoteClip<'_> {
     fn answers(&mut self, video: &[Frame], prefixes: &[usize], task: &str) -> Result<Answers> {
-        self.answers_in(self.scorer.turn, video, prefixes, task)
+        self.answers_in(self.scorer.turn(), video, prefixes, task)
     }
 
     fn true_in_chat(&mut self, video: &[Frame], prefixes: &[usize], task: &str) -> Result<Vec<LogP>> {
@@ -152,10 +127,16 @@ impl Clip for RemoteClip<'_> {
     }
 
     fn likeliest_answers(&mut self, video: &[Frame], task: &str, _: usize) -> Result<Vec<(String, f32)>> {
-        Ok(self.next_tokens(video, &[video.len()], task, self.scorer.turn)?.remove(0).into_tokens())
+        Ok(self.next_tokens(video, &[video.len()], task, self.scorer.turn())?.remove(0).into_tokens())
     }
 
     fn replies(&mut self, prompts: &[Vec<PromptSegment>], max_tokens: usize) -> Result<Vec<String>> {
-        self.each(prompts, |prompt| self.scorer.api.reply(prompt, max_tokens.max(REPLY_TOKENS)))
+        let RemoteScorer { api, pool, .. } = self.scorer;
+        let with_jpegs = |segment: &PromptSegment| segment.map_image(|image| &self.jpegs[image][..]);
+        let prompts: Vec<Vec<_>> =
+            prompts.iter().map(|prompt| prompt.iter().map(with_jpegs).collect()).collect();
+        prompts.iter().max_by_key(|prompt| size(prompt)).map_or(Ok(()), |longest| api.check_fits(longest))?;
+        let ask = |prompt: &Vec<_>| api.reply(prompt, max_tokens.max(REPLY_TOKENS));
+        pool.install(|| prompts.par_iter().with_max_len(1).map(ask).collect())
     }
 }
