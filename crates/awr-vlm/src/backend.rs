@@ -50,7 +50,7 @@ impl Backend {
 
     /// Of the values between layers.
     pub fn dtype(&self) -> DType {
-        if self.device.is_cpu() || self.precision == Precision::F32 { DType::F32 } else { DType::BF16 }
+        if self.is_fused() || self.precision == Precision::F32 { DType::F32 } else { DType::BF16 }
     }
 
     pub fn in_role(&self, role: Role) -> Self {
@@ -87,6 +87,14 @@ impl Backend {
         }
         Ok(outputs)
     }
+}
+
+/// candle has no `bf16` matmul on a CPU, so a rehearsal rounds one in `f32`, in which a GPU sums too.
+pub(crate) fn matmul(a: &Tensor, b: &Tensor) -> candle_core::Result<Tensor> {
+    if !a.device().is_cpu() {
+        return a.matmul(b);
+    }
+    a.to_dtype(DType::F32)?.matmul(&b.to_dtype(DType::F32)?)?.to_dtype(a.dtype())
 }
 
 /// cudarc panics on first using a library that is not there.

@@ -9,7 +9,7 @@ use super::{
     host::{modify, read, rows},
     norm::Norm,
 };
-use crate::backend::Backend;
+use crate::backend::{Backend, matmul};
 
 /// Queries that candle scores at once, which bounds the memory for scores.
 const QUERIES: usize = 512;
@@ -65,7 +65,7 @@ impl Mask {
                 row[..seen.shared].fill(0.);
                 row[seen.own.clone()].fill(0.);
             }
-            backend.tensor(bias, (queries.len(), keys))
+            backend.exact().tensor(bias, (queries.len(), keys))
         };
         let biases = if backend.is_fused() {
             vec![]
@@ -204,20 +204,29 @@ impl Attention {
 
         // [tokens, heads, dim] to [images, heads, tokens of an image, dim].
         let images = mask.image.map_or(1, |tokens| mask.visible.len() / tokens);
-        let by_head = |x: &Tensor| x.reshape((images, (), x.dim(1)?, dim))?.transpose(1, 2)?.contiguous();
-        let (q, k, v) = (by_head(&(q * (dim as f64).powf(-0.5))?)?, by_head(&k)?, by_head(&v)?);
+        let by_head = |x: &Tensor| {
+            x.to_dtype(self.backend.dtype())?
+                .reshape((images, (), x.dim(1)?, dim))?
+                .transpose(1, 2)?
+                .contiguous()
+        };
+        let (q, k, v) = ((by_head(&q)? * (dim as f64).powf(-0.5))?, by_head(&k)?, by_head(&v)?);
         let attend = |q: &Tensor, bias: Option<&Tensor>| -> candle_core::Result<Tensor> {
             let (queries, keys) = (q.dim(2)?, bias.map_or(k.dim(2), |bias| bias.dim(1))?);
             // The query heads that share a key head go as more queries of that head.
             let q = q.reshape((images, key_value, (), dim))?;
-            let mut scores = q.matmul(&k.narrow(2, 0, keys)?.contiguous()?.t()?)?;
+            let mut scores = matmul(&q, &k.narrow(2, 0, keys)?.contiguous()?.t()?)?.to_dtype(DType::F32)?;
             if let Some(bias) = bias {
                 let by_query = scores.reshape((query, queries, keys))?.broadcast_add(bias)?;
                 scores = by_query.reshape(scores.shape())?;
             }
-            let weights = candle_nn::ops::softmax_last_dim(&scores.to_dtype(DType::F32)?)?;
-            let output = weights.to_dtype(v.dtype())?.matmul(&v.narrow(2, 0, keys)?.contiguous()?)?;
-            output.reshape((images, query, queries, dim))?.transpose(1, 2)?.reshape(((), query * dim))
+            let weights = candle_nn::ops::softmax_last_dim(&scores)?;
+            let output = matmul(&weights.to_dtype(v.dtype())?, &v.narrow(2, 0, keys)?.contiguous()?)?;
+            output
+                .to_dtype(qkv.dtype())?
+                .reshape((images, query, queries, dim))?
+                .transpose(1, 2)?
+                .reshape(((), query * dim))
         };
         if mask.image.is_some() {
             return Ok(attend(&q, None)?);

@@ -1,11 +1,14 @@
 //! Linear layers, with their activation and the residual sum.
 
 use anyhow::Result;
-use awr_kernels::{Activation, Epilogue, Matrix, Packed, Precision, matmul};
+use awr_kernels::{Activation, Epilogue, Matrix, Packed, Precision};
 use candle_core::{DType, Tensor};
 
 use super::host::{read, rows};
-use crate::{backend::Backend, weights::Weights};
+use crate::{
+    backend::{Backend, matmul},
+    weights::Weights,
+};
 
 pub(crate) struct Linear {
     weight: Weight,
@@ -42,9 +45,9 @@ impl Plain {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let x = x.contiguous()?;
         Ok(match self {
-            Self::Float(weight) => x.matmul(&weight.t()?)?,
+            Self::Float(weight) => matmul(&x, &weight.t()?)?,
             Self::Bytes { bytes, scales } => {
-                x.matmul(&(bytes.to_dtype(x.dtype())? - 128.)?.t()?)?.broadcast_mul(scales)?
+                matmul(&x, &(bytes.to_dtype(x.dtype())? - 128.)?.t()?)?.broadcast_mul(scales)?
             }
         })
     }
@@ -127,7 +130,12 @@ impl Linear {
                 let (tokens, width) = x.dims2()?;
                 let fused = |residual: Option<&[f32]>| {
                     let epilogue = Epilogue { bias: bias.as_deref(), activation: self.activation, residual };
-                    read(x, |x| rows(matmul(Matrix::new(x, tokens, width), weight, epilogue), weight.cols()))
+                    read(x, |x| {
+                        rows(
+                            awr_kernels::matmul(Matrix::new(x, tokens, width), weight, epilogue),
+                            weight.cols(),
+                        )
+                    })
                 };
                 return match residual {
                     Some(residual) => read(residual, |residual| fused(Some(residual))),
