@@ -6,7 +6,7 @@ use awr_data::Image;
 use crate::{
     decoder::{Decoder, DecoderConfig, Layout},
     pixels::Pixels,
-    scorer::PromptSegment,
+    scorer::{LEAD_IN, PromptSegment, statement},
     sequence::{EncodedSegment, ImageEmbeddings},
     source::Source,
     tokenizer::Tokenizer,
@@ -17,6 +17,8 @@ pub(crate) struct Family {
     pub name: &'static str,
     /// As `config.json` has them.
     pub model_types: &'static [&'static str],
+    /// Raise it whenever a prompt changes, so that stored scores are made again.
+    pub prompt_version: u32,
     /// Given the size that frames are stretched to, if not the family's usual one.
     pub spec: fn(Source, Option<usize>) -> Result<ModelSpec>,
 }
@@ -96,14 +98,23 @@ pub(crate) trait Backbone: Send + Sync {
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>>;
 
-    /// A block as prompt, given its frames' times. The first block opens the prompt.
+    /// A block as prompt, given its place and its frames' times. Block 0 opens the prompt.
     fn block(
         &self,
         tokenizer: &Tokenizer,
-        first: bool,
+        index: usize,
         seconds: &[f64],
         image: ImageEmbeddings,
     ) -> Result<Vec<EncodedSegment>>;
+
+    /// The words before the task.
+    fn lead_in(&self) -> &'static str {
+        LEAD_IN
+    }
+
+    fn statement(&self, task: &str) -> String {
+        statement(task)
+    }
 
     /// What follows the video. The user's turn is open by now, and stays open.
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>>;
@@ -121,10 +132,5 @@ pub(crate) trait Backbone: Send + Sync {
             start_of_turn: Some("<|im_start|>"),
             assistant: "assistant\n",
         }
-    }
-
-    /// Whether image tokens also attend to later frames, so that no two prefixes share their states.
-    fn looks_ahead(&self) -> bool {
-        false
     }
 }

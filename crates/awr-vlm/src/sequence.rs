@@ -104,40 +104,11 @@ impl Sequence {
         Mark { tokens: end, position: next }
     }
 
-    /// Lets every image token of a single prompt see every other, earlier or later.
-    ///
-    /// Moving the image tokens to the front, positions and all, makes what each token sees two spans again.
-    ///
-    /// ```text
-    /// a I b J   becomes   I J a b
-    ///                   I x x x .
-    ///                   J x x x x
-    ///                   a . . x .
-    ///                   b x . x x
-    /// ```
-    pub fn with_images_in_full_view(self) -> Self {
-        assert!(self.cached == 0 && self.outputs[0] == self.tokens.len() - self.outputs.len());
-        let count = self.tokens.iter().filter(|token| token.id.is_none()).count();
-        let (mut images, mut words) = (vec![], vec![]);
-        for token in self.tokens {
-            match token.id {
-                None => images.push((token, Visible::first(count + words.len()))),
-                Some(_) => {
-                    words.push((token, Visible { shared: images.len(), own: count..count + words.len() + 1 }))
-                }
-            }
-        }
-        let (tokens, visible) = images.into_iter().chain(words).unzip();
-        Self { tokens, visible, ..self }
-    }
-
     /// What the last token of each tail sees, in order.
     pub fn prompts(&self) -> Vec<Vec<Token>> {
         let prompt = |&last: &usize| {
             let visible = self.tokens.iter().enumerate().filter(|(key, _)| self.visible[last].contains(*key));
-            let mut tokens: Vec<_> = visible.map(|(_, &token)| token).collect();
-            tokens.sort_by_key(|token| token.position[0]);
-            tokens
+            visible.map(|(_, &token)| token).collect()
         };
         self.outputs.iter().map(prompt).collect()
     }

@@ -7,7 +7,7 @@ use std::{
 
 use awr_core::{Compute, Device, Precision, PrecisionPolicy, files::read_json};
 use awr_data::Image;
-use awr_vlm::{Frame, LocalScorer, Scorer, Source};
+use awr_vlm::{Frame, LocalScorer, Scorer, Source, prompt_version};
 use serde::Deserialize;
 
 const FIXTURES: [&str; 4] = ["smolvlm", "qwen3-vl", "qwen3-vl-moe", "molmo2"];
@@ -80,10 +80,13 @@ fn both_paths_match_transformers() {
 
 #[test]
 fn fewer_bits_change_the_scores_a_little() {
-    for compute in [Compute::cpu(Precision::Bf16), Compute::cpu(Precision::Int8), rehearsal(Precision::Int8)]
-    {
-        let error = Fixture::open("qwen3-vl").error(compute);
-        assert!((1e-5..0.3).contains(&error), "{compute:?}: {error}");
+    for name in FIXTURES {
+        for compute in
+            [Precision::Bf16, Precision::Int8].into_iter().flat_map(|p| [Compute::cpu(p), rehearsal(p)])
+        {
+            let error = Fixture::open(name).error(compute);
+            assert!((1e-4..0.3).contains(&error), "{name} {compute:?}: {error}");
+        }
     }
 }
 
@@ -112,6 +115,28 @@ fn one_pass_equals_a_pass_for_each_prefix() {
             (score(&fixture.prefixes), Vec::from_iter(fixture.prefixes.chunks(1).flat_map(score)));
         assert!(distance(&together, &each) < 1e-4, "{together:?} against {each:?}");
         assert!(distance(&each[..1], &each[1..2]) > 1e-3, "the prefixes should differ");
+    }
+}
+
+#[test]
+fn only_the_models_that_are_asked_differently_have_a_new_prompt_version() {
+    let version = |name: &str| prompt_version(Source { name, progress: &|_| {} }).unwrap();
+    assert_eq!(FIXTURES.map(|name| version(Fixture::open(name).folder.to_str().unwrap())), [1, 1, 1, 2]);
+    assert_eq!(["openai:a", "gemini:b", "http://localhost:8000"].map(version), [1, 1, 2]);
+}
+
+#[test]
+fn following_a_video_equals_scoring_each_prefix() {
+    for fixture in FIXTURES.map(Fixture::open) {
+        let scorer = fixture.load(Compute::cpu(Precision::F32));
+        let mut follower = scorer.follow(&fixture.task, 8).unwrap();
+        let answers = (0..)
+            .zip(&fixture.seconds)
+            .map(|(i, &seconds)| follower.push(&fixture.image(i).unwrap(), seconds));
+        let all =
+            Vec::from_iter(answers.map(Result::unwrap).map(|answer| [answer.log_p_true, answer.log_p_false]));
+        let found = Vec::from_iter(fixture.prefixes.iter().map(|frames| all[frames - 1]));
+        assert!(distance(&found, &fixture.log_p) < 1e-4, "{}", fixture.folder.display());
     }
 }
 

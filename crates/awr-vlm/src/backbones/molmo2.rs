@@ -1,4 +1,7 @@
-//! Molmo2: a SigLIP tower, squares of patches pooled by attention, and frames that all see each other.
+//! Molmo2: a SigLIP tower, and squares of patches pooled by attention.
+//!
+//! It is asked as TOPReward's authors ask it: in words of its own, with frames a second apart whatever their
+//! times. They run it with FlashAttention, which ignores the mask that would let frames see later ones.
 
 use anyhow::{Result, ensure};
 use awr_core::Role;
@@ -14,14 +17,15 @@ use crate::{
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
     ops::{Attention, Linear, Mask, Mlp},
     pixels::{Pixels, patches, windows},
-    scorer::PromptSegment,
+    scorer::{PromptSegment, QUESTION},
     sequence::{EncodedSegment, ImageEmbeddings},
     source::Source,
     tokenizer::Tokenizer,
     weights::Weights,
 };
 
-pub(super) const FAMILY: Family = Family { name: "Molmo2", model_types: &["molmo2"], spec };
+pub(super) const FAMILY: Family =
+    Family { name: "Molmo2", model_types: &["molmo2"], prompt_version: 2, spec };
 
 /// The side of the squares of patches that a video's frames are pooled over.
 const POOL: usize = 3;
@@ -187,7 +191,6 @@ impl Tower {
         }
         let tokens =
             self.adapter.forward(&Tensor::cat(&tapped, 1)?.contiguous()?)?.broadcast_add(&self.markers[1])?;
-        // The start and the end see other frames just as the tokens between them do.
         let framed = |tokens: &Tensor| Tensor::cat(&[&self.markers[0], tokens, &self.markers[2]], 0);
         tokens
             .chunk(count, 0)?
@@ -217,13 +220,21 @@ impl Backbone for Tower {
     fn block(
         &self,
         tokenizer: &Tokenizer,
-        first: bool,
-        seconds: &[f64],
+        index: usize,
+        _: &[f64],
         image: ImageEmbeddings,
     ) -> Result<Vec<EncodedSegment>> {
-        let mut before = if first { vec![tokenizer.special("<|im_end|>")?] } else { vec![] };
-        before.extend(tokenizer.encode(&format!("{}{:.1} ", if first { "" } else { " " }, seconds[0]))?);
+        let mut before = if index == 0 { vec![tokenizer.special("<|im_end|>")?] } else { vec![] };
+        before.extend(tokenizer.encode(&format!("{}{index}.0 ", if index == 0 { "" } else { " " }))?);
         Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image)])
+    }
+
+    fn lead_in(&self) -> &'static str {
+        "The above video shows a complete robot manipulation trajectory of the following task with all the motion:"
+    }
+
+    fn statement(&self, task: &str) -> String {
+        format!("{} {}\n {QUESTION}", self.lead_in(), task.trim())
     }
 
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
@@ -231,8 +242,7 @@ impl Backbone for Tower {
             .concat())
     }
 
-    /// Molmo2 takes no image within a turn. They go before it as a video, a second apart from 0, and the
-    /// words name each by its time.
+    /// Molmo2 takes no image within a turn. They go before it as a video, and the words name each by its time.
     fn user_turn(
         &self,
         tokenizer: &Tokenizer,
@@ -243,7 +253,7 @@ impl Backbone for Tower {
             match segment {
                 PromptSegment::Text(more) => words += &more,
                 PromptSegment::Image(image) => {
-                    segments.extend(self.block(tokenizer, second == 0, &[second.into()], image)?);
+                    segments.extend(self.block(tokenizer, second, &[], image)?);
                     words += &format!(" the video at {second}.0 s.");
                     second += 1;
                 }
@@ -251,10 +261,6 @@ impl Backbone for Tower {
         }
         segments.push(PromptSegment::Text(self.ending(tokenizer, &words)?));
         Ok(segments)
-    }
-
-    fn looks_ahead(&self) -> bool {
-        true
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub(super) const FAMILY: Family =
-    Family { name: "Qwen3-VL", model_types: &["qwen3_vl", "qwen3_vl_moe"], spec };
+    Family { name: "Qwen3-VL", model_types: &["qwen3_vl", "qwen3_vl_moe"], prompt_version: 1, spec };
 
 /// What TOPReward's authors use: 64 tokens a block.
 const USUAL_SIDE: usize = 256;
@@ -186,14 +186,14 @@ impl Backbone for Tower {
     fn block(
         &self,
         tokenizer: &Tokenizer,
-        first: bool,
+        index: usize,
         seconds: &[f64],
         image: ImageEmbeddings,
     ) -> Result<Vec<EncodedSegment>> {
         let middle = (seconds[0] + seconds[seconds.len() - 1]) / 2.;
-        let mut before = if first { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
+        let mut before = if index == 0 { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
         before.extend(
-            tokenizer.encode(&format!("{}<{middle:.1} seconds>", if first { "user\n" } else { "" }))?,
+            tokenizer.encode(&format!("{}<{middle:.1} seconds>", if index == 0 { "user\n" } else { "" }))?,
         );
         before.push(tokenizer.special("<|vision_start|>")?);
         Ok(vec![

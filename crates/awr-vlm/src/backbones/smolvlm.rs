@@ -21,7 +21,8 @@ use crate::{
     weights::Weights,
 };
 
-pub(super) const FAMILY: Family = Family { name: "SmolVLM2", model_types: &["smolvlm"], spec };
+pub(super) const FAMILY: Family =
+    Family { name: "SmolVLM2", model_types: &["smolvlm"], prompt_version: 1, spec };
 
 #[derive(Deserialize)]
 struct Config {
@@ -100,13 +101,13 @@ impl Backbone for SmolVlmTower {
     fn block(
         &self,
         tokenizer: &Tokenizer,
-        first: bool,
+        index: usize,
         seconds: &[f64],
         image: ImageEmbeddings,
     ) -> Result<Vec<EncodedSegment>> {
         let (whole, edge) = (seconds[0] as u64, tokenizer.special("<fake_token_around_image>")?);
-        let speaker = if first { "User: " } else { "" };
-        let mut before = if first { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
+        let speaker = if index == 0 { "User: " } else { "" };
+        let mut before = if index == 0 { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
         before.extend(tokenizer.encode(&format!(
             "{speaker}\nFrame from {:02}:{:02}:",
             whole / 60,

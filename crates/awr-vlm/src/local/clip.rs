@@ -34,11 +34,7 @@ impl<'a> LocalClip<'a> {
     ) -> Result<Vec<T>> {
         // Entering the thread pool once costs less than entering it for every layer.
         rayon::scope(|_| {
-            let mut taken = vec![];
-            for sequence in self.sequences(video, prefixes, ending, outputs)? {
-                taken.extend(self.model.decoder.log_probs(&sequence, None, &take)?);
-            }
-            Ok(taken)
+            self.model.decoder.log_probs(&self.sequence(video, prefixes, ending, outputs)?, None, &take)
         })
     }
 
@@ -57,13 +53,13 @@ impl<'a> LocalClip<'a> {
         Ok(log_p.chunks(count).map(|each| each.iter().sum()).collect())
     }
 
-    pub fn sequences(
+    pub fn sequence(
         &mut self,
         video: &[Frame],
         prefixes: &[usize],
         ending: Vec<u32>,
         outputs: usize,
-    ) -> Result<Vec<Sequence>> {
+    ) -> Result<Sequence> {
         assert!(prefixes.iter().all(|frames| (1..=video.len()).contains(frames)));
         let (backbone, ending) = (&self.model.backbone, PromptSegment::Text(ending));
         let size = backbone.frames_per_block();
@@ -74,30 +70,25 @@ impl<'a> LocalClip<'a> {
         let partial: Vec<Option<Vec<Frame>>> = prefixes.iter().map(partial).collect();
         self.encode(whole.iter().copied().chain(partial.iter().flatten().map(Vec::as_slice)).map(images))?;
 
-        let sequence = |tails: &[(&usize, &Option<Vec<Frame>>)]| {
-            let (mut sequence, mut marks) = (Sequence::default(), vec![Mark::default()]);
-            let blocks = tails.iter().map(|(frames, _)| *frames / size).max().unwrap_or(0);
-            for (i, frames) in whole[..blocks].iter().enumerate() {
-                marks.push(sequence.extend_trunk(marks[i], &self.segments(i == 0, frames)?));
-            }
-            for &(&frames, partial) in tails {
-                let mut tail =
-                    partial.as_ref().map_or(Ok(vec![]), |block| self.segments(frames < size, block))?;
-                tail.push(ending.clone());
-                sequence.add_tail(marks[frames / size], &tail, outputs);
-            }
-            Ok(if backbone.looks_ahead() { sequence.with_images_in_full_view() } else { sequence })
-        };
-        let tails: Vec<_> = prefixes.iter().zip(&partial).collect();
-        tails.chunks(if backbone.looks_ahead() { 1 } else { tails.len().max(1) }).map(sequence).collect()
+        let (mut sequence, mut marks) = (Sequence::default(), vec![Mark::default()]);
+        let blocks = prefixes.iter().max().map_or(0, |frames| frames / size);
+        for (i, frames) in whole[..blocks].iter().enumerate() {
+            marks.push(sequence.extend_trunk(marks[i], &self.segments(i, frames)?));
+        }
+        for (frames, partial) in prefixes.iter().zip(partial) {
+            let mut tail = partial.map_or(Ok(vec![]), |block| self.segments(frames / size, &block))?;
+            tail.push(ending.clone());
+            sequence.add_tail(marks[frames / size], &tail, outputs);
+        }
+        Ok(sequence)
     }
 
     /// An encoded block as prompt.
-    pub fn segments(&self, first: bool, frames: &[Frame]) -> Result<Vec<EncodedSegment>> {
+    pub fn segments(&self, index: usize, frames: &[Frame]) -> Result<Vec<EncodedSegment>> {
         let seconds: Vec<_> = frames.iter().map(|frame| frame.seconds).collect();
         self.model.backbone.block(
             &self.model.tokenizer,
-            first,
+            index,
             &seconds,
             self.encoded[&images(frames)].clone(),
         )

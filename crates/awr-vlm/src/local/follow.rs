@@ -1,6 +1,6 @@
 //! TOPReward's question after each frame of a video that is still arriving.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use awr_data::Image;
 
 use super::{
@@ -39,11 +39,6 @@ struct Trunk {
 impl<'a> Follower<'a> {
     pub(super) fn new(model: &'a Model, task: &str, max_frames: usize) -> Result<Self> {
         assert!(max_frames >= 2);
-        ensure!(
-            !model.backbone.looks_ahead(),
-            "this model reads earlier frames anew after each later one, so it cannot follow a video; \
-             use SmolVLM2 or Qwen3-VL"
-        );
         Ok(Self {
             clip: LocalClip::new(model, vec![]),
             ending: PromptSegment::Text(model.question(task)?),
@@ -85,7 +80,7 @@ impl<'a> Follower<'a> {
 
         let (mut sequence, mut tail) = (Sequence::after(trunk.end), vec![]);
         for (i, frames) in blocks.iter().enumerate().skip(trunk.blocks) {
-            let segments = self.clip.segments(i == 0, frames)?;
+            let segments = self.clip.segments(i, frames)?;
             if i < self.history.len() / size {
                 (trunk.blocks, trunk.end) = (i + 1, sequence.extend_trunk(trunk.end, &segments));
             } else {

@@ -4,12 +4,7 @@ use anyhow::{Result, bail, ensure};
 use awr_core::{Compute, Role};
 
 use crate::{
-    backbone::Backbone,
-    backbones,
-    backend::Backend,
-    decoder::Decoder,
-    scorer::{ANSWERS, statement},
-    source::Source,
+    backbone::Backbone, backbones, backend::Backend, decoder::Decoder, scorer::ANSWERS, source::Source,
     tokenizer::Tokenizer,
 };
 
@@ -59,7 +54,7 @@ impl Model {
     /// What follows each prefix.
     pub fn question(&self, task: &str) -> Result<Vec<u32>> {
         self.check_task(task)?;
-        self.backbone.ending(&self.tokenizer, &statement(task))
+        self.backbone.ending(&self.tokenizer, &self.backbone.statement(task))
     }
 
     /// From the log-probability of every token.

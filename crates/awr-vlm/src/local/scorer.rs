@@ -9,7 +9,7 @@ use crate::{
     backbones,
     decoder::KvCache,
     pixels::Pixels,
-    scorer::{Answers, Clip, Frame, LEAD_IN, LogP, PromptSegment, Scorer, Turn, bare_task},
+    scorer::{Answers, Clip, Frame, LogP, PromptSegment, Scorer, Turn, bare_task},
     sequence::{Mark, Sequence, Token},
     source::Source,
 };
@@ -48,8 +48,7 @@ impl LocalScorer {
         task: &str,
     ) -> Result<Vec<Vec<Token>>> {
         let mut clip = LocalClip::new(&self.0, images.iter().map(|image| self.pixels(image)).collect());
-        let sequences = clip.sequences(video, prefixes, self.0.question(task)?, 1)?;
-        Ok(sequences.iter().flat_map(Sequence::prompts).collect())
+        Ok(clip.sequence(video, prefixes, self.0.question(task)?, 1)?.prompts())
     }
 }
 
@@ -87,7 +86,8 @@ impl Clip for LocalClip<'_> {
         let Model { backbone, tokenizer, .. } = self.model;
         self.model.check_task(task)?;
         let tokens = tokenizer.encode(&format!(" {}", bare_task(task)))?;
-        let log_p = self.likelihood(video, prefixes, &backbone.ending(tokenizer, LEAD_IN)?, &tokens)?;
+        let log_p =
+            self.likelihood(video, prefixes, &backbone.ending(tokenizer, backbone.lead_in())?, &tokens)?;
         Ok(log_p.iter().map(|sum| LogP::Exactly(sum / tokens.len() as f32)).collect())
     }
 
@@ -119,9 +119,6 @@ fn generate(clip: &mut LocalClip, prompt: &[PromptSegment], max_tokens: usize) -
     while reply.len() < max_tokens {
         let mut sequence = Sequence::after(end);
         end = sequence.add_tail(end, &segments, 1);
-        if backbone.looks_ahead() && reply.is_empty() {
-            sequence = sequence.with_images_in_full_view();
-        }
         let next = decoder.log_probs(&sequence, Some(&mut cache), |_, log_p| argmax(log_p))?[0];
         if next == tokenizer.special(template.end_of_turn)? {
             break;
