@@ -1,4 +1,4 @@
-"""A tiny Molmo2 in transformers, with its processor."""
+"""A tiny Molmo2 in transformers, with its processor, asked as TOPReward's authors ask it."""
 
 from typing import Any
 
@@ -9,12 +9,22 @@ import transformers as tf
 from harness.demo import TASK
 from peers.vlm import stand_in
 from peers.vlm.clips import Clip
-from peers.vlm.prompt import statement
 from peers.vlm.reference import Reference
 
 SIDE, PATCH, VOCABULARY = 84, 14, 416
 ADDED = [f"<im_{name}>" for name in ("start", "end", "patch", "col")] + ["<low_res_im_start>", "<|image|>"]
 ADDED += ["<im_low>", "<frame_start>", "<frame_end>", "<|video|>"]
+STATEMENT = (
+    "The above video shows a complete robot manipulation trajectory of the following task with all the "
+    f"motion: {TASK}\n Decide whether the above statement is True or not. The answer is:"
+)
+
+
+class Causal(Reference):
+    """The authors use FlashAttention, which ignores the mask that is made from the token types."""
+
+    def log_p(self, batch: Any, **fault: Any) -> list[float]:
+        return super().log_p({**batch, "mm_token_type_ids": None}, **fault)
 
 
 def reference() -> Reference:
@@ -42,9 +52,10 @@ def reference() -> Reference:
     stand_in.randomise(model)
 
     def inputs(clip: Clip) -> Any:
-        metadata = dict(total_num_frames=len(clip.images), fps=clip.fps, frames_indices=clip.indices)
+        count = len(clip.images)
+        metadata = dict(total_num_frames=count, fps=1.0, frames_indices=list(range(count)))
         batch = processor(
-            text=[f"<|video|><|im_start|>user\n{statement(TASK)}"],
+            text=[f"<|video|><|im_start|>user\n{STATEMENT}"],
             videos=[np.stack(clip.images)],
             video_metadata=[metadata],
             do_sample_frames=False,
@@ -64,9 +75,9 @@ def reference() -> Reference:
         images_moved = counted(batch) + batch["mm_token_type_ids"]
         return {
             "shifted-images": dict(position_ids=images_moved),
-            "causal-frames": dict(mm_token_type_ids=None),
+            "frames-that-see-later-ones": dict(mm_token_type_ids=batch["mm_token_type_ids"]),
         }
 
-    return Reference(
+    return Causal(
         model, processor, SIDE, inputs, lambda b: counted(b)[:, None].expand(-1, 3), last_pixels, faults
     )
