@@ -12,6 +12,7 @@ mod encoder;
 mod local;
 mod ops;
 mod paligemma;
+mod patches;
 mod pixels;
 mod prompt_version;
 pub mod remote;

@@ -37,7 +37,7 @@ impl ImageEncoder for PaliGemmaTower {
     }
 
     fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::fitted(image, self.0.side, |spare| spare / 2)
+        Pixels::fitted(image, self.0.embeddings.side, |spare| spare / 2)
     }
 
     fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {

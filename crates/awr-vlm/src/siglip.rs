@@ -9,10 +9,10 @@ use awr_kernels::Activation;
 use candle_core::{Device, Tensor};
 
 use crate::{
-    backend::Backend,
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
-    ops::{Linear, Mask, Norm, to_host},
-    pixels::{Pixels, patches, windows},
+    ops::{Linear, Norm, to_host},
+    patches::PatchEmbedding,
+    pixels::Pixels,
     weights::Weights,
 };
 
@@ -44,40 +44,31 @@ pub(crate) struct Mount<'a> {
 }
 
 pub(crate) struct Siglip {
-    patch_embedding: Linear,
-    /// [cells, width].
-    position_embedding: Tensor,
+    pub embeddings: PatchEmbedding,
     layers: Vec<EncoderLayer>,
     post_layernorm: Norm,
     projection: Linear,
-    cells: Vec<(usize, usize)>,
-    patch: usize,
-    pub side: usize,
     /// Tokens per image, and values per token.
     pub shape: [usize; 2],
-    backend: Backend,
 }
 
 impl Siglip {
     pub fn new(root: &Weights, config: &SiglipConfig, mount: Mount, side: usize) -> Result<Self> {
         let (width, patch, window) = (config.hidden_size, config.patch_size, mount.window);
-        let (weights, backend) = (root.at(mount.tower), &root.backend);
+        let weights = root.at(mount.tower);
         let (grid, trained_grid) = (side / patch, config.image_size / patch);
-        let cells = windows(grid, window);
         // A smaller image uses the embeddings of the cells that its own cells start in.
         let nearest = |i: usize| match grid == trained_grid {
             true => i as u32,
             false => (i as f32 * (1. / grid as f32) * trained_grid as f32) as u32,
         };
-        let used = cells.iter().map(|&(row, column)| nearest(row) * trained_grid as u32 + nearest(column));
+        let used = (0..grid * grid).map(|i| nearest(i / grid) * trained_grid as u32 + nearest(i % grid));
         let positions = weights.get(siglip::POSITION_EMBEDDING, &[trained_grid.pow(2), width])?;
+        let positions = positions.index_select(&Tensor::from_iter(used, &Device::Cpu)?, 0)?;
+        let patch_embedding = weights.in_role(Role::SiglipPatchEmbedding).at(siglip::PATCH_EMBEDDING);
+        let patch_embedding = Linear::patch_embedding(&patch_embedding, &[width, 3, patch, patch])?;
         Ok(Self {
-            patch_embedding: Linear::patch_embedding(
-                &weights.in_role(Role::SiglipPatchEmbedding).at(siglip::PATCH_EMBEDDING),
-                &[width, 3, patch, patch],
-            )?,
-            position_embedding: backend
-                .place(&positions.index_select(&Tensor::from_iter(used, &Device::Cpu)?, 0)?)?,
+            embeddings: PatchEmbedding::new(patch_embedding, &positions, patch, window, &root.backend)?,
             layers: encoder(config).load(&weights.at(siglip::LAYERS))?,
             post_layernorm: Norm::layer(&weights.at(siglip::POST_LAYERNORM), width, config.layer_norm_eps)?,
             projection: Linear::load(
@@ -85,20 +76,13 @@ impl Siglip {
                 width * window * window,
                 &[(mount.projection, mount.token_width)],
             )?,
-            cells,
-            patch,
-            side,
             shape: [(grid / window).pow(2), mount.token_width],
-            backend: backend.clone(),
         })
     }
 
     /// [images * tokens, width].
     fn forward(&self, images: &[Vec<&Pixels>]) -> Result<Tensor> {
-        let patches = patches(images, &self.cells, self.patch, &self.backend)?;
-        let mut x =
-            self.patch_embedding.add_to(&self.position_embedding.repeat((images.len(), 1))?, &patches)?;
-        let mask = Mask::images(images.len(), self.cells.len());
+        let (mut x, mask) = self.embeddings.forward(images)?;
         for layer in &self.layers {
             x = layer.forward(&x, None, &mask)?;
         }
@@ -113,7 +97,7 @@ impl Siglip {
         images: &[Vec<&Pixels>],
         read: impl Fn(Tensor, usize) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        self.backend.in_batches(images, self.cells.len(), |images| read(self.forward(images)?, images.len()))
+        self.embeddings.in_batches(images, |images| read(self.forward(images)?, images.len()))
     }
 
     pub fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {

@@ -8,11 +8,12 @@ use awr_data::Image;
 use serde::Deserialize;
 
 use crate::{
-    backbone::{Backbone, ChatTemplate, Family, ModelSpec, interleaved},
+    backbone::{Backbone, ChatTemplate, Family, ModelSpec, UserTurn, interleaved},
     backend::Backend,
     decoder::{DecoderConfig, Layout},
     encoder::ImageEncoder,
-    pixels::{Pixels, check_side},
+    patches::check_side,
+    pixels::Pixels,
     scorer::PromptSegment,
     sequence::{EncodedSegment, ImageEmbeddings},
     siglip::{self, Mount, Siglip},
@@ -76,7 +77,7 @@ impl ImageEncoder for SmolVlmTower {
     }
 
     fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::fitted(image, self.0.side, |spare| spare)
+        Pixels::fitted(image, self.0.embeddings.side, |spare| spare)
     }
 
     fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
@@ -90,7 +91,7 @@ impl Backbone for SmolVlmTower {
     }
 
     fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::centred(&image.lanczos(self.0.side, self.0.side))
+        Pixels::centred(&image.lanczos(self.0.embeddings.side, self.0.embeddings.side))
     }
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
@@ -98,34 +99,21 @@ impl Backbone for SmolVlmTower {
     }
 
     /// The stock sentence on the number of frames is left out, since it would differ between prefixes.
-    fn block(
-        &self,
-        tokenizer: &Tokenizer,
-        index: usize,
-        seconds: &[f64],
-        image: ImageEmbeddings,
-    ) -> Result<Vec<EncodedSegment>> {
+    fn around_block(&self, tokenizer: &Tokenizer, index: usize, seconds: &[f64]) -> Result<[Vec<u32>; 2]> {
         let (whole, edge) = (seconds[0] as u64, tokenizer.special("<fake_token_around_image>")?);
-        let speaker = if index == 0 { "User: " } else { "" };
-        let mut before = if index == 0 { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
-        before.extend(tokenizer.encode(&format!(
-            "{speaker}\nFrame from {:02}:{:02}:",
-            whole / 60,
-            whole % 60
-        ))?);
-        before.extend([edge, tokenizer.special("<global-img>")?]);
-        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image), PromptSegment::Text(vec![edge])])
+        let time = format!("\nFrame from {:02}:{:02}:", whole / 60, whole % 60);
+        let words = match index {
+            0 => tokenizer.encode_after("<|im_start|>", &format!("User: {time}"))?,
+            _ => tokenizer.encode(&time)?,
+        };
+        Ok([[words, vec![edge, tokenizer.special("<global-img>")?]].concat(), vec![edge]])
     }
 
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
         tokenizer.encode(&format!("\n\n{statement}"))
     }
 
-    fn user_turn(
-        &self,
-        tokenizer: &Tokenizer,
-        prompt: Vec<PromptSegment<ImageEmbeddings>>,
-    ) -> Result<Vec<EncodedSegment>> {
+    fn user_turn(&self, tokenizer: &Tokenizer, prompt: UserTurn) -> Result<Vec<EncodedSegment>> {
         let edge = "<fake_token_around_image>";
         let speaker = if let Some(PromptSegment::Image(_)) = prompt.first() { "User:" } else { "User: " };
         interleaved(tokenizer, speaker, prompt, [&[edge, "<global-img>"], &[edge]])

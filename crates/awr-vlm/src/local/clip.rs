@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::model::Model;
 use crate::{
+    backbone::UserTurn,
     pixels::Pixels,
     scorer::{Frame, PromptSegment},
     sequence::{EncodedSegment, ImageEmbeddings, Mark, Sequence},
@@ -86,16 +87,13 @@ impl<'a> LocalClip<'a> {
     /// An encoded block as prompt.
     pub fn segments(&self, index: usize, frames: &[Frame]) -> Result<Vec<EncodedSegment>> {
         let seconds: Vec<_> = frames.iter().map(|frame| frame.seconds).collect();
-        self.model.backbone.block(
-            &self.model.tokenizer,
-            index,
-            &seconds,
-            self.encoded[&images(frames)].clone(),
-        )
+        let [before, after] = self.model.backbone.around_block(&self.model.tokenizer, index, &seconds)?;
+        let image = self.encoded[&images(frames)].clone();
+        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image), PromptSegment::Text(after)])
     }
 
     /// A still image is a block of that image alone.
-    pub fn embed_stills(&mut self, prompt: &[PromptSegment]) -> Result<Vec<PromptSegment<ImageEmbeddings>>> {
+    pub fn embed_stills(&mut self, prompt: &[PromptSegment]) -> Result<UserTurn> {
         let size = self.model.backbone.frames_per_block();
         self.encode(prompt.iter().filter_map(|segment| match segment {
             PromptSegment::Image(image) => Some(vec![*image; size]),

@@ -154,7 +154,8 @@ impl OpenAi {
         request["top_logprobs"] = count.into();
         let [choice] = self.complete(&request, Some(1))?.choices;
         let first = choice.logprobs.and_then(|steps| steps.content?.into_iter().next()).context(
-            "the reply has no log-probabilities; LM Studio gives none, but llama.cpp's llama-server runs the same files",
+            "the reply has no log-probabilities; LM Studio gives none, but llama.cpp's llama-server \
+             runs the same files",
         )?;
         let known = |Token { token, logprob }| Some((self.client.redact(&token), logprob?));
         TopLogProbs::new(first.top_logprobs.into_iter().filter_map(known).collect())
@@ -178,8 +179,8 @@ impl Api for OpenAi {
         if let Some(tokens) = self.prompt_tokens(prompt)? {
             ensure!(
                 self.prompt_tokens(&prompt[1..])? < Some(tokens),
-                "{} reads only {tokens} tokens of a prompt with {images} frames, and drops the rest; give it a longer \
-                 context (for Ollama, OLLAMA_CONTEXT_LENGTH={}), or lower --max-frames and --prefixes",
+                "{} reads only {tokens} tokens of a prompt with {images} frames, and drops the rest; give it \
+                 a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH={}), or lower --max-frames and --prefixes",
                 self.client.origin(),
                 (1024 * (images + 1)).next_power_of_two()
             );
@@ -200,7 +201,8 @@ impl Api for OpenAi {
         }
         ensure!(
             limit.is_some(),
-            "{} ran out of tokens while the model was thinking; give it a longer context, or choose another model",
+            "{} ran out of tokens while the model was thinking; give it a longer context, or choose \
+             another model",
             self.client.origin()
         );
         self.thinks_at_length.store(true, Relaxed);
