@@ -286,7 +286,7 @@ function evaluationSection({ model, episodes, methods, notes }) {
 
 const sections = [
   annotated && episodesSection(annotated),
-  annotated?.weights && weightsSection(annotated),
+  annotated?.distributions.length > 0 && weightsSection(annotated),
   training && trainingSection(training),
   evaluation && evaluationSection(evaluation),
 ].filter(Boolean);
