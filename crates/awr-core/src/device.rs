@@ -55,7 +55,9 @@ impl From<Device> for String {
     fn from(device: Device) -> Self {
         match device {
             Device::Cpu => "cpu".into(),
-            Device::Cuda(_) => format!("cuda:{}", Vec::from_iter(device.gpus().map(|gpu| gpu.to_string())).join(",")),
+            Device::Cuda(_) => {
+                format!("cuda:{}", Vec::from_iter(device.gpus().map(|gpu| gpu.to_string())).join(","))
+            }
             Device::Rehearsal(count) => format!("rehearsal:{count}"),
         }
     }

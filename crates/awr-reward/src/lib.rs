@@ -18,5 +18,5 @@ pub use features::{
 };
 pub use motion::clocks;
 pub use series::linspace_indices;
-pub use topreward::{Curve, Probe, RewardSettings, Sampling, SignalCheck, PROBES, wrong_instruction};
+pub use topreward::{Curve, PROBES, Probe, RewardSettings, Sampling, SignalCheck, wrong_instruction};
 pub use weighting::{Available, WeightSettings, Weighting, Weights, weights};

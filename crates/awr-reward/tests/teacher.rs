@@ -47,7 +47,7 @@ fn noisy_truth_teaches_better_than_a_clock() {
         .iter()
         .map(|(episode, curve, features)| Demonstration {
             name: &episode.id,
-camera_fails: false,
+            camera_fails: false,
             task: episode.task(),
             length: episode.len(),
             state: &episode.state.values,

@@ -146,8 +146,7 @@ fn an_episode_whose_camera_fails_is_not_judged_and_does_not_disturb_the_others()
 fn bad_evidence_is_refused() {
     let mut takes = takes(8);
     let refuse = |weighting, spoil: fn(&mut Demonstration)| {
-        let mut episodes: Vec<_> =
-            takes.iter().map(Take::demonstration).collect();
+        let mut episodes: Vec<_> = takes.iter().map(Take::demonstration).collect();
         episodes.iter_mut().for_each(spoil);
         refusal(weighting, &Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }, &SETTINGS)
     };

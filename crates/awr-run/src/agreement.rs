@@ -17,10 +17,12 @@ pub fn check(datasets: &Datasets) -> Result<()> {
             let (a, b) = a.zip(b).filter(|(a, b)| a != b)?;
             Some(format!("{what}: {a} in {first_name}, and {b} in {name}"))
         };
-        let mut differences: Vec<_> = properties(first).into_iter().zip(properties(other)).filter_map(differs).collect();
+        let mut differences: Vec<_> =
+            properties(first).into_iter().zip(properties(other)).filter_map(differs).collect();
         let [a, b] = [first, other].map(|dataset| scale(dataset));
         if differences.is_empty() && a.min(b) > 0. && a.max(b) > SCALE_LIMIT * a.min(b) {
-            differences.push(format!("units: joints reach about {a:.2} in {first_name}, and {b:.2} in {name}"));
+            differences
+                .push(format!("units: joints reach about {a:.2} in {first_name}, and {b:.2} in {name}"));
         }
         ensure!(
             differences.is_empty(),
@@ -33,9 +35,11 @@ pub fn check(datasets: &Datasets) -> Result<()> {
 
 /// `None` where it cannot be told.
 fn properties(dataset: &Dataset) -> [(&'static str, Option<String>); 6] {
-    let mut cameras = Vec::from_iter(dataset.cameras().iter().filter(|camera| !camera.is_depth).map(|camera| &camera.key));
+    let mut cameras =
+        Vec::from_iter(dataset.cameras().iter().filter(|camera| !camera.is_depth).map(|camera| &camera.key));
     cameras.sort();
-    let environment = dataset.episodes().first().map(|episode| episode.environment_state.as_ref().map_or(0, |it| it.width));
+    let environment =
+        dataset.episodes().first().map(|episode| episode.environment_state.as_ref().map_or(0, |it| it.width));
     [
         ("the state's joints", Some(format!("{:?}", dataset.state_names()))),
         ("the action's joints", Some(format!("{:?}", dataset.action_names()))),
@@ -48,6 +52,9 @@ fn properties(dataset: &Dataset) -> [(&'static str, Option<String>); 6] {
 
 /// How far from zero the state usually gets.
 fn scale(dataset: &Dataset) -> f32 {
-    let peaks = dataset.episodes().iter().map(|episode| episode.state.values.iter().fold(0., |peak, x| x.abs().max(peak)));
+    let peaks = dataset
+        .episodes()
+        .iter()
+        .map(|episode| episode.state.values.iter().fold(0., |peak, x| x.abs().max(peak)));
     quantile(&Vec::from_iter(peaks), 0.5)
 }

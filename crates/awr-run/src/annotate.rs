@@ -40,16 +40,21 @@ pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
     let mut record = Record { pending: None, ..kept.unwrap_or_else(|| Record::new(scoring.clone())) };
 
     // What is annotated already is kept up to date, whatever is chosen now.
-    let annotated = run.datasets.episodes.iter().filter(|episode| record.episodes.contains_key(&episode.identity));
+    let annotated =
+        run.datasets.episodes.iter().filter(|episode| record.episodes.contains_key(&episode.identity));
     let mut ids = run.chosen.clone();
     ids.iter_mut().for_each(|ids| ids.0.extend(annotated.clone().map(|episode| episode.name.clone())));
     let (episodes, _) = run.select(ids.as_ref(), std::slice::from_ref(&scoring.camera))?;
     let jobs = unscored(run, &record, &episodes)?;
-    let model = (!jobs.is_empty()).then(|| scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter)).transpose()?;
+    let model = (!jobs.is_empty())
+        .then(|| scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter))
+        .transpose()?;
 
     // The old scores stay in use until the new ones are all there.
     match old {
-        Some(old) if old.scoring != scoring && !old.episodes.is_empty() => Record { pending: Some(scoring.clone()), ..old },
+        Some(old) if old.scoring != scoring && !old.episodes.is_empty() => {
+            Record { pending: Some(scoring.clone()), ..old }
+        }
         _ => record.clone(),
     }
     .write(&run.folder)?;
@@ -75,11 +80,14 @@ pub(crate) fn resolve(run: &Run, recorded: Option<&Scoring>) -> Result<Scoring> 
     let precision = recorded.map(|recorded| &recorded.model).filter(|_| !run.named.contains_key("precision"));
     let model = ScorerSettings::resolve(&run.config, precision, &*run.reporter)?;
     // Scores that are stored serve even when their model is out of reach.
-    let known = recorded.filter(|recorded| recorded.model.model == model.model).map(|recorded| recorded.prompt_version);
+    let known = recorded
+        .filter(|recorded| recorded.model.model == model.model)
+        .map(|recorded| recorded.prompt_version);
     Ok(Scoring {
         camera: camera.key.clone(),
         task: run.config.dataset.task.as_ref().map(|task| task.trim().into()),
-        prompt_version: prompt_version(run.reporter.source(&model.model)).or_else(|error| known.ok_or(error))?,
+        prompt_version: prompt_version(run.reporter.source(&model.model))
+            .or_else(|error| known.ok_or(error))?,
         model,
     })
 }
@@ -89,12 +97,19 @@ fn check_same(run: &Run, record: &Record, scoring: &Scoring) -> Result<()> {
     if record.scoring == *scoring || record.latest() == scoring {
         return Ok(());
     }
-    ensure!(run.shard.is_none(), "shards cannot replace annotations together; choose a new folder with --out");
+    ensure!(
+        run.shard.is_none(),
+        "shards cannot replace annotations together; choose a new folder with --out"
+    );
     let (old, new) = (serde_json::to_value(record.latest())?, serde_json::to_value(scoring)?);
     let shown = |value: &Value| if value.is_null() { "the default".into() } else { value.to_string() };
-    let changes = Vec::from_iter(old.as_object().into_iter().flatten().filter(|(key, value)| new[key] != **value));
-    let is_named = changes.iter().any(|(key, _)| run.named.keys().any(|named| named.rsplit('.').next() == Some(key)));
-    let changes = changes.iter().map(|(key, value)| format!("{key} was {} and is now {}", shown(value), shown(&new[key])));
+    let changes =
+        Vec::from_iter(old.as_object().into_iter().flatten().filter(|(key, value)| new[key] != **value));
+    let is_named =
+        changes.iter().any(|(key, _)| run.named.keys().any(|named| named.rsplit('.').next() == Some(key)));
+    let changes = changes
+        .iter()
+        .map(|(key, value)| format!("{key} was {} and is now {}", shown(value), shown(&new[key])));
     let changes = Vec::from_iter(changes).join(", ");
     ensure!(
         run.overwrite || !is_named,
@@ -110,12 +125,15 @@ fn check_same(run: &Run, record: &Record, scoring: &Scoring) -> Result<()> {
 fn unscored<'a>(run: &Run, record: &Record, episodes: &'a [RunEpisode]) -> Result<Vec<Job<'a>>> {
     let probes = probes(run, record, episodes);
     let job = |(position, episode): (usize, &'a RunEpisode)| {
-        let (path, with_controls) = (scores_path(&run.folder, episode, &record.scoring)?, probes.contains(&position));
-        let is_scored = read_optional::<Scores>(&path)?.is_some_and(|scores| !with_controls || scores.controls.is_some());
+        let (path, with_controls) =
+            (scores_path(&run.folder, episode, &record.scoring)?, probes.contains(&position));
+        let is_scored =
+            read_optional::<Scores>(&path)?.is_some_and(|scores| !with_controls || scores.controls.is_some());
         Ok((!is_scored).then_some(Job { episode, with_controls, path }))
     };
     let mine = Shard::of(run.shard, &Vec::from_iter(episodes.iter().enumerate()));
-    let mut jobs: Vec<Job> = mine.into_par_iter().map(job).filter_map(Result::transpose).collect::<Result<_>>()?;
+    let mut jobs: Vec<Job> =
+        mine.into_par_iter().map(job).filter_map(Result::transpose).collect::<Result<_>>()?;
     // Copies of an episode share their scores, and the last to be written must have the controls.
     jobs.sort_by_key(|job| job.with_controls);
     Ok(jobs)
@@ -129,7 +147,11 @@ fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Resu
     // Calibration's features, and the tables.
     let frames: usize = jobs.iter().map(|job| job.episode.len()).sum();
     let disk = bytes((feature_frames(frames, run.datasets.fps()).len() * 6144 + frames * 32) as u64);
-    run.reporter.note(&format!("{} episodes to score, from camera {}; about {disk} of disk", jobs.len(), scoring.camera));
+    run.reporter.note(&format!(
+        "{} episodes to score, from camera {}; about {disk} of disk",
+        jobs.len(),
+        scoring.camera
+    ));
 
     let (progress, start) = (run.reporter.progress("Episodes", 0, jobs.len()), Instant::now());
     std::thread::scope(|scope| {

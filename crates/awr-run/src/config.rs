@@ -59,9 +59,9 @@ pub struct DatasetConfig {
     pub task: Option<String>,
     pub failed: Option<Ids>,
     pub succeeded: Option<Ids>,
-pub skip_broken: Option<bool>,
-pub state_columns: Option<Vec<String>>,
-pub action_columns: Option<Vec<String>>,
+    pub skip_broken: Option<bool>,
+    pub state_columns: Option<Vec<String>>,
+    pub action_columns: Option<Vec<String>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -96,7 +96,7 @@ pub struct TrainConfig {
     pub image_transforms: Option<bool>,
     pub held_out_episodes: Option<usize>,
     pub checkpoint_seconds: Option<u64>,
-pub snapshots: Option<usize>,
+    pub snapshots: Option<usize>,
 }
 
 impl Config {
@@ -132,13 +132,16 @@ impl Config {
         let mut layer = Layer::new();
         for (name, value) in serde_json::from_value::<Layer>(serde_json::to_value(self)?)? {
             match value {
-                Value::Object(table) => layer.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value))),
+                Value::Object(table) => {
+                    layer.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
+                }
                 value => drop(layer.insert(name, value)),
             }
         }
         layer.retain(|_, value| !value.is_null());
         for key in ["annotate.model", "train.init", "train.progress"] {
-            if let Some(path) = layer.get(key).and_then(|path| Path::new(path.as_str()?).canonicalize().ok()) {
+            if let Some(path) = layer.get(key).and_then(|path| Path::new(path.as_str()?).canonicalize().ok())
+            {
                 layer.insert(key.into(), serde_json::to_value(path)?);
             }
         }
@@ -182,7 +185,7 @@ impl Config {
         ensure!(self.dataset.task.as_ref().is_none_or(|task| !task.trim().is_empty()), "--task is empty");
         ensure!(self.dataset.episodes != Some(Episodes::Only(Ids::default())), "--episodes is empty");
         ensure!(self.train.snapshots.is_none_or(|count| count <= 100), "snapshots may be at most 100");
-let weightings = self.weightings();
+        let weightings = self.weightings();
         self.policy()?;
         ensure!(!weightings.is_empty(), "--arms is empty; name at least one, such as bc");
         if let Some(i) = (0..weightings.len()).find(|&i| weightings[..i].contains(&weightings[i])) {

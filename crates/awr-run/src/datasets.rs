@@ -47,8 +47,13 @@ pub struct Datasets {
 /// The last part of a folder's path or of a Hub id.
 pub fn base_name(source: &str) -> String {
     // A Hub id may end in `@revision`.
-    let path = Path::new(source.rsplit_once('@').filter(|_| !Path::new(source).exists()).map_or(source, |(id, _)| id));
-    let name = path.file_name().map(ToOwned::to_owned).or_else(|| Some(path.canonicalize().ok()?.file_name()?.to_owned()));
+    let path = Path::new(
+        source.rsplit_once('@').filter(|_| !Path::new(source).exists()).map_or(source, |(id, _)| id),
+    );
+    let name = path
+        .file_name()
+        .map(ToOwned::to_owned)
+        .or_else(|| Some(path.canonicalize().ok()?.file_name()?.to_owned()));
     name.map_or("dataset".into(), |name| name.to_string_lossy().into())
 }
 
@@ -68,16 +73,25 @@ impl Datasets {
         let (mut all, mut episodes, mut seen) = (Vec::<(_, Arc<Dataset>)>::new(), vec![], HashSet::new());
         for (name, mut dataset) in names.into_iter().zip(datasets) {
             let root = dataset.root().canonicalize()?;
-            let is_repeated = all.iter().any(|(_, other)| other.root().canonicalize().is_ok_and(|other| other == root));
+            let is_repeated =
+                all.iter().any(|(_, other)| other.root().canonicalize().is_ok_and(|other| other == root));
             ensure!(!is_repeated, "{} is named twice; name each dataset once", root.display());
             let tasks: Vec<String> = dataset.episodes().iter().map(|episode| episode.task().into()).collect();
             task.inspect(|task| dataset.set_task(task));
             let dataset = Arc::new(dataset);
             for (position, (episode, recorded_task)) in dataset.episodes().iter().zip(tasks).enumerate() {
                 // A copy of an episode in a later dataset has a label of its own.
-                let identity = if seen.insert(episode.key) { episode.key } else { episode.key.and(name.as_bytes()) };
-                let name = EpisodeId { dataset: (!all.is_empty()).then(|| name.clone()), episode_index: episode.id };
-                episodes.push(RunEpisode { dataset: dataset.clone(), position, name, identity, recorded_task });
+                let identity =
+                    if seen.insert(episode.key) { episode.key } else { episode.key.and(name.as_bytes()) };
+                let name =
+                    EpisodeId { dataset: (!all.is_empty()).then(|| name.clone()), episode_index: episode.id };
+                episodes.push(RunEpisode {
+                    dataset: dataset.clone(),
+                    position,
+                    name,
+                    identity,
+                    recorded_task,
+                });
             }
             all.push((name, dataset));
         }
@@ -109,7 +123,10 @@ impl Datasets {
             let exact = self.all.iter().position(|(known, _)| known == name);
             match exact.or_else(|| self.all.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))) {
                 Some(i) => Ok(EpisodeId { dataset: (i > 0).then(|| self.all[i].0.clone()), ..*id }),
-                None => bail!("{id} is of no dataset here; they are {}", Vec::from_iter(self.all.iter().map(|it| &*it.0)).join(", ")),
+                None => bail!(
+                    "{id} is of no dataset here; they are {}",
+                    Vec::from_iter(self.all.iter().map(|it| &*it.0)).join(", ")
+                ),
             }
         };
         ids.0.iter().map(spell).collect()

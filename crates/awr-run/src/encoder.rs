@@ -38,11 +38,14 @@ impl FrozenEncoder {
                 let weights =
                     within.map_or_else(|| source.file("model.safetensors"), |(file, _)| Ok(file.into()))?;
                 let is_tower = |name: &str| name.contains(".vision_model.") || name.contains(".connector.");
-(Box::new(tower), format!("smolvlm {} {size}", tensors_digest(&weights, is_tower)?))
+                (Box::new(tower), format!("smolvlm {} {size}", tensors_digest(&weights, is_tower)?))
             }
             EncoderSpec::PaliGemma { weights, tower, projector, config, token_width } => {
-                let digest = tensors_digest(&weights, |name| name.starts_with(&tower) || name.starts_with(&projector))?;
-let tower = PaliGemmaTower::load(&weights, [&tower, &projector], &config, token_width, compute)?;
+                let digest = tensors_digest(&weights, |name| {
+                    name.starts_with(&tower) || name.starts_with(&projector)
+                })?;
+                let tower =
+                    PaliGemmaTower::load(&weights, [&tower, &projector], &config, token_width, compute)?;
                 (Box::new(tower), format!("paligemma {digest} {}", config.image_size))
             }
         };

@@ -1,6 +1,12 @@
 //! Frozen image features, computed once and kept on disk: a file of plain numbers per episode and camera.
 
-use std::{fs::File, io::{Read, Seek, SeekFrom}, path::PathBuf, sync::atomic::{AtomicUsize, Ordering}, time::Instant};
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Instant,
+};
 
 use anyhow::{Context, Result};
 use awr_core::{Compute, Precision, files::write_atomically_with};
@@ -10,7 +16,12 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, slice::HalfFloatSliceExt};
 use rayon::prelude::*;
 
-use crate::{datasets::RunEpisode, encoder::FrozenEncoder, folder::{Scoring, video_id}, run::Run};
+use crate::{
+    datasets::RunEpisode,
+    encoder::FrozenEncoder,
+    folder::{Scoring, video_id},
+    run::Run,
+};
 
 /// Frames decoded before they are encoded together.
 const BATCH: usize = 12;
@@ -41,7 +52,9 @@ impl FeatureCache {
     pub fn for_calibration(run: &Run, scoring: &Scoring, episodes: &[RunEpisode]) -> Result<Self> {
         let compute = Compute { device: run.config.device(), precision: scoring.model.precision };
         let (frozen, fps) = (FrozenEncoder::for_calibration(compute, &*run.reporter)?, run.datasets.fps());
-        let cache = Self::open(run, frozen, std::slice::from_ref(&scoring.camera), episodes, |length| feature_frames(length, fps))?;
+        let cache = Self::open(run, frozen, std::slice::from_ref(&scoring.camera), episodes, |length| {
+            feature_frames(length, fps)
+        })?;
         cache.fill(run).map(|()| cache)
     }
 
@@ -61,7 +74,8 @@ impl FeatureCache {
             let path = folder.join(format!("{}.{}", video.and(&frames), if exact { "f32" } else { "bf16" }));
             Ok(Entry { episode: episode.clone(), camera: camera.clone(), video, frames, path })
         };
-        let pairs = episodes.par_iter().flat_map_iter(|episode| cameras.iter().map(move |camera| (episode, camera)));
+        let pairs =
+            episodes.par_iter().flat_map_iter(|episode| cameras.iter().map(move |camera| (episode, camera)));
         Ok(Self { entries: pairs.map(entry).collect::<Result<_>>()?, values: tokens * width, exact, frozen })
     }
 
@@ -71,7 +85,10 @@ impl FeatureCache {
 
     fn missing(&self) -> Vec<&Entry> {
         let bytes = |entry: &Entry| entry.frames.len() as u64 * self.frame_bytes();
-        self.entries.iter().filter(|entry| !entry.path.metadata().is_ok_and(|file| file.len() == bytes(entry))).collect()
+        self.entries
+            .iter()
+            .filter(|entry| !entry.path.metadata().is_ok_and(|file| file.len() == bytes(entry)))
+            .collect()
     }
 
     pub fn missing_frames(&self) -> usize {
@@ -106,14 +123,23 @@ impl FeatureCache {
             Ok(())
         };
         std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..rayon::current_num_threads().min(WORKERS)).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|e| std::panic::resume_unwind(e)))
+            let workers: Vec<_> =
+                (0..rayon::current_num_threads().min(WORKERS)).map(|_| scope.spawn(work)).collect();
+            workers
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap_or_else(|e| std::panic::resume_unwind(e)))
         })
     }
 
     /// Hands `take` the features of these frames, a few at a time.
-    fn encode(&self, entry: &Entry, frames: &[usize], mut take: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
-        let (mut images, encoder) = (entry.episode.frames(&entry.camera, frames.into())?, &self.frozen.encoder);
+    fn encode(
+        &self,
+        entry: &Entry,
+        frames: &[usize],
+        mut take: impl FnMut(&[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut images, encoder) =
+            (entry.episode.frames(&entry.camera, frames.into())?, &self.frozen.encoder);
         loop {
             let batch = images.by_ref().take(BATCH).map(|image| Ok(encoder.prepare(&image?)));
             let batch = batch.collect::<Result<Vec<_>>>()?;
@@ -138,7 +164,8 @@ impl FeatureCache {
             halves.convert_to_f32_slice(out);
             Ok(())
         };
-        read().with_context(|| format!("cannot read {}; run the command again to make it anew", path.display()))
+        read()
+            .with_context(|| format!("cannot read {}; run the command again to make it anew", path.display()))
     }
 
     pub fn read_whole(&self, entry: &Entry) -> Result<Vec<f32>> {

@@ -44,8 +44,11 @@ impl FromStr for Ids {
             list = list.split(sign).map(str::trim).collect::<Vec<_>>().join(sign);
         }
         let (mut ids, mut named) = (BTreeSet::new(), 0usize);
-        for part in list.split(SEPARATORS).filter(|part| !part.is_empty() && !list.eq_ignore_ascii_case("none")) {
-            let (dataset, range) = part.rsplit_once(':').map_or((None, part), |(name, range)| (Some(name), range));
+        for part in
+            list.split(SEPARATORS).filter(|part| !part.is_empty() && !list.eq_ignore_ascii_case("none"))
+        {
+            let (dataset, range) =
+                part.rsplit_once(':').map_or((None, part), |(name, range)| (Some(name), range));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse::<usize>()) else {
                 return Err(format!("{part:?} is not an episode number or a range; write them as 0-9,12"));
@@ -55,7 +58,10 @@ impl FromStr for Ids {
             if named > LIMIT || dataset.is_some_and(|name| name.len() > 255) {
                 return Err(format!("a list may name at most {LIMIT} episodes, and a name have 255 bytes"));
             }
-            ids.extend((first..=last).map(|episode_index| EpisodeId { dataset: dataset.map(Into::into), episode_index }));
+            ids.extend(
+                (first..=last)
+                    .map(|episode_index| EpisodeId { dataset: dataset.map(Into::into), episode_index }),
+            );
         }
         Ok(Self(ids))
     }

@@ -21,4 +21,11 @@ mod start;
 pub mod tables;
 pub mod train;
 
-pub use self::{annotate::annotate, config::Config, eval::eval, reporter::Reporter, run::{Options, Run}, train::train};
+pub use self::{
+    annotate::annotate,
+    config::Config,
+    eval::eval,
+    reporter::Reporter,
+    run::{Options, Run},
+    train::train,
+};

@@ -1,6 +1,9 @@
 //! How the pipeline tells its caller what it is doing. By default it tells nothing.
 
-use std::{fmt::{self, Display}, time::Duration};
+use std::{
+    fmt::{self, Display},
+    time::Duration,
+};
 
 use awr_data::hub;
 use awr_vlm::Source;

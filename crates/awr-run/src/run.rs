@@ -1,6 +1,11 @@
 //! Datasets, the folder that their results go to, and the settings of one command.
 
-use std::{collections::{BTreeMap, HashMap}, fs::File, path::{Path, PathBuf}, sync::{Arc, Mutex, PoisonError}};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use anyhow::{Context, Result, ensure};
 use awr_data::{Camera, Check, Dataset, Digest, OpenOptions, Request, hub::Hub};
@@ -59,17 +64,22 @@ impl Run {
     /// Each of `sources` is a folder or a Hub id. Labels are saved at once, and settings once a stage accepts them.
     pub fn open(sources: &[String], options: Options, reporter: Arc<dyn Reporter>) -> Result<Self> {
         let first = sources.first().context("name a dataset")?;
-        let folder = options.out.clone().unwrap_or_else(|| Path::new("runs").join(datasets::base_name(first)));
+        let folder =
+            options.out.clone().unwrap_or_else(|| Path::new("runs").join(datasets::base_name(first)));
         let datasets = open_datasets(sources, &folder, &options, &*reporter)?;
         let lock = folder::claim(&folder, options.shard.is_some())?;
-        let relabelled = options.overwrite || options.config.iter().chain([&options.flags]).any(|it| it.dataset.failed.is_some());
+        let relabelled = options.overwrite
+            || options.config.iter().chain([&options.flags]).any(|it| it.dataset.failed.is_some());
         reporter.notes(folder::migrate(&folder, &datasets, relabelled)?.as_slice());
 
-        let (record, earlier, mut labels) = (Record::read(&folder)?, Remembered::read(&folder)?, Labels::read(&folder)?);
+        let (record, earlier, mut labels) =
+            (Record::read(&folder)?, Remembered::read(&folder)?, Labels::read(&folder)?);
         let mut settings = earlier.clone();
         let Given { mut config, named, mut taken } =
             settings.update(options.config.as_ref(), &options.flags, record.as_ref().map(Record::latest))?;
-        if let Some(copy) = config.train.init.as_ref().map(|init| start::keep(&folder, init.as_ref())).transpose()?.flatten() {
+        if let Some(copy) =
+            config.train.init.as_ref().map(|init| start::keep(&folder, init.as_ref())).transpose()?.flatten()
+        {
             settings.flags.insert("train.init".into(), copy.clone().into());
             config.train.init = Some(copy);
         }
@@ -78,7 +88,9 @@ impl Run {
             Some(Episodes::Only(ids)) => Some(datasets.spell(ids).context("cannot use --episodes")?),
             None => chosen_earlier(&earlier, &datasets)?.inspect(|ids| {
                 let left_out = datasets.episodes.len() - ids.0.len();
-                taken.push(format!("--episodes {ids} (which leaves out {left_out}; `--episodes all` takes every one)"));
+                taken.push(format!(
+                    "--episodes {ids} (which leaves out {left_out}; `--episodes all` takes every one)"
+                ));
             }),
         };
         let (failed, succeeded) = (config.dataset.failed.as_ref(), config.dataset.succeeded.as_ref());
@@ -93,8 +105,12 @@ impl Run {
             labels.write(&folder)?;
         }
         settings.datasets.extend(datasets.all[1..].iter().map(|(name, _)| name.clone()));
-        for absent in settings.datasets.iter().filter(|&known| datasets.all.iter().all(|(name, _)| name != known)) {
-            reporter.note(&format!("The dataset {absent} was used here before, and is left out; name it too to use it"));
+        for absent in
+            settings.datasets.iter().filter(|&known| datasets.all.iter().all(|(name, _)| name != known))
+        {
+            reporter.note(&format!(
+                "The dataset {absent} was used here before, and is left out; name it too to use it"
+            ));
         }
         Ok(Self {
             was_annotated: record.is_some_and(|record| !record.episodes.is_empty()),
@@ -103,7 +119,13 @@ impl Run {
             shard: options.shard,
             checks: Mutex::default(),
             _lock: lock,
-            config, datasets, folder, reporter, chosen, named, labels,
+            config,
+            datasets,
+            folder,
+            reporter,
+            chosen,
+            named,
+            labels,
         })
     }
 
@@ -116,7 +138,9 @@ impl Run {
     pub(crate) fn forget_training_settings(&self) -> Result<()> {
         let mut settings = Remembered::read(&self.folder)?;
         let tables = [&["train"], &awr_policy::policy_names()[..]].concat();
-        settings.revert(&self.remembered[0], |key| key.split_once('.').is_some_and(|(table, _)| tables.contains(&table)));
+        settings.revert(&self.remembered[0], |key| {
+            key.split_once('.').is_some_and(|(table, _)| tables.contains(&table))
+        });
         settings.write(&self.folder)
     }
 
@@ -124,11 +148,14 @@ impl Run {
         let [earlier, mut settings] = self.remembered.clone();
         if stage == Stage::Eval && self.was_annotated {
             // Evaluation tries other scorers beside the folder's own.
-            settings.revert(&earlier, |key| key.starts_with("annotate.") || ["precision", "dataset.task"].contains(&key));
+            settings.revert(&earlier, |key| {
+                key.starts_with("annotate.") || ["precision", "dataset.task"].contains(&key)
+            });
         }
         let Some(chosen) = &self.chosen else { return Remembered { episodes: None, ..settings } };
         let episodes = self.datasets.episodes.iter().filter(|episode| chosen.0.contains(&episode.name));
-        let mut episodes: BTreeMap<_, _> = episodes.map(|episode| (episode.identity, episode.name.clone())).collect();
+        let mut episodes: BTreeMap<_, _> =
+            episodes.map(|episode| (episode.identity, episode.name.clone())).collect();
         // What is annotated accumulates. Only training narrows the choice.
         let replaces = stage == Stage::Train && self.config.dataset.episodes.is_some();
         settings.episodes = match earlier.episodes {
@@ -136,7 +163,8 @@ impl Run {
             Some(before) if !replaces => {
                 let has_grown = episodes.keys().any(|identity| !before.contains_key(identity));
                 episodes = before.into_iter().chain(episodes).collect();
-                let is_all = self.datasets.episodes.iter().all(|episode| episodes.contains_key(&episode.identity));
+                let is_all =
+                    self.datasets.episodes.iter().all(|episode| episodes.contains_key(&episode.identity));
                 (!(has_grown && is_all)).then_some(episodes)
             }
             _ => Some(episodes),
@@ -156,24 +184,41 @@ impl Run {
 
     /// The episodes, checked for everything that the rows and these cameras need; and the cameras, each at the
     /// size that it has in the dataset with most of the episodes.
-    pub(crate) fn select(&self, ids: Option<&Ids>, cameras: &[String]) -> Result<(Vec<RunEpisode>, Vec<Camera>)> {
+    pub(crate) fn select(
+        &self,
+        ids: Option<&Ids>,
+        cameras: &[String],
+    ) -> Result<(Vec<RunEpisode>, Vec<Camera>)> {
         let (mut selected, mut sized) = (Ids::default(), (0, vec![]));
         for (i, (name, dataset)) in self.datasets.all.iter().enumerate() {
             let name = (i > 0).then(|| name.clone());
-            let own = ids.map(|ids| Vec::from_iter(ids.0.iter().filter(|id| id.dataset == name).map(|id| id.episode_index)));
+            let own = ids.map(|ids| {
+                Vec::from_iter(ids.0.iter().filter(|id| id.dataset == name).map(|id| id.episode_index))
+            });
             if own.as_ref().is_some_and(Vec::is_empty) {
                 continue;
             }
             let cameras = &cameras.iter().map(|key| dataset.camera(key)).collect::<Result<Vec<_>>>()?;
-            let request = Request { episodes: own.as_deref(), cameras, skip_broken: self.config.dataset.skip_broken == Some(true) };
+            let request = Request {
+                episodes: own.as_deref(),
+                cameras,
+                skip_broken: self.config.dataset.skip_broken == Some(true),
+            };
             let selection = dataset.select(&request, self.reporter.downloads())?;
             self.notes_of(i, &selection.notes);
-            selected.0.extend(selection.episodes.iter().map(|episode| EpisodeId { dataset: name.clone(), episode_index: episode.id }));
+            selected.0.extend(
+                selection
+                    .episodes
+                    .iter()
+                    .map(|episode| EpisodeId { dataset: name.clone(), episode_index: episode.id }),
+            );
             if selection.episodes.len() > sized.0 {
                 sized = (selection.episodes.len(), selection.cameras);
             }
         }
-        let episodes = Vec::from_iter(self.datasets.episodes.iter().filter(|episode| selected.0.contains(&episode.name)).cloned());
+        let episodes = Vec::from_iter(
+            self.datasets.episodes.iter().filter(|episode| selected.0.contains(&episode.name)).cloned(),
+        );
         self.check(&episodes)?;
         Ok((episodes, sized.1))
     }
@@ -183,10 +228,16 @@ impl Run {
         let mut checks = self.checks.lock().unwrap_or_else(PoisonError::into_inner);
         for (i, (_, dataset)) in self.datasets.all.iter().enumerate() {
             let cameras = dataset.cameras_at_hand();
-            let is_checked = |episode: &RunEpisode| checks.get(&episode.identity).is_some_and(|done| done.0 == cameras.len());
-            let own = Vec::from_iter(episodes.iter().filter(|e| Arc::ptr_eq(&e.dataset, dataset) && !is_checked(e)));
+            let is_checked = |episode: &RunEpisode| {
+                checks.get(&episode.identity).is_some_and(|done| done.0 == cameras.len())
+            };
+            let own = Vec::from_iter(
+                episodes.iter().filter(|e| Arc::ptr_eq(&e.dataset, dataset) && !is_checked(e)),
+            );
             if !own.is_empty() {
-                let check = Arc::new(dataset.check(&Vec::from_iter(own.iter().map(|&episode| &**episode)), &cameras)?);
+                let check = Arc::new(
+                    dataset.check(&Vec::from_iter(own.iter().map(|&episode| &**episode)), &cameras)?,
+                );
                 self.notes_of(i, &check.notes);
                 checks.extend(own.iter().map(|episode| (episode.identity, (cameras.len(), check.clone()))));
             }
@@ -196,8 +247,11 @@ impl Run {
 
     /// For each frame of a checked episode, whether it cannot be true of the joints or of one of these cameras.
     pub(crate) fn unusable(&self, episode: &RunEpisode, cameras: &[String]) -> Vec<bool> {
-        let cameras = Vec::from_iter(episode.dataset.cameras().iter().filter(|camera| cameras.contains(&camera.key)));
-        self.checks.lock().unwrap_or_else(PoisonError::into_inner)[&episode.identity].1.unusable(episode, &cameras)
+        let cameras =
+            Vec::from_iter(episode.dataset.cameras().iter().filter(|camera| cameras.contains(&camera.key)));
+        self.checks.lock().unwrap_or_else(PoisonError::into_inner)[&episode.identity]
+            .1
+            .unusable(episode, &cameras)
     }
 
     /// Whether this camera is black or frozen in some of a checked episode.
@@ -214,7 +268,10 @@ impl Run {
             Some(keys) => keys.iter().map(|key| self.datasets.camera(key)).collect::<Result<_>>()?,
             None => self.datasets.first().cameras().iter().filter(|camera| !camera.is_depth).collect(),
         };
-        ensure!(!cameras.is_empty(), "this policy needs a camera; to train on joints alone, use --policy compact");
+        ensure!(
+            !cameras.is_empty(),
+            "this policy needs a camera; to train on joints alone, use --policy compact"
+        );
         Ok(cameras.iter().map(|camera| camera.key.clone()).collect())
     }
 
@@ -225,20 +282,33 @@ impl Run {
 
 /// With several datasets, a note says which it is about.
 fn report(reporter: &dyn Reporter, dataset: Option<&str>, notes: &[String]) {
-    notes.iter().for_each(|note| reporter.note(&dataset.map_or(note.clone(), |name| format!("In {name}: {note}"))));
+    notes
+        .iter()
+        .for_each(|note| reporter.note(&dataset.map_or(note.clone(), |name| format!("In {name}: {note}"))));
 }
 
 /// Today's numbers of the episodes that were chosen, and all of any dataset that is new since.
 fn chosen_earlier(settings: &Remembered, datasets: &Datasets) -> Result<Option<Ids>> {
     let Some(chosen) = &settings.episodes else { return Ok(None) };
-    let is_new = |episode: &RunEpisode| episode.name.dataset.as_ref().is_some_and(|name| !settings.datasets.contains(name));
-    let ids = RunEpisode::names(datasets.episodes.iter().filter(|e| chosen.contains_key(&e.identity) || is_new(e)));
-    ensure!(!ids.0.is_empty(), "none of the episodes that --episodes chose earlier is here; choose others, or `--episodes all`");
+    let is_new = |episode: &RunEpisode| {
+        episode.name.dataset.as_ref().is_some_and(|name| !settings.datasets.contains(name))
+    };
+    let ids =
+        RunEpisode::names(datasets.episodes.iter().filter(|e| chosen.contains_key(&e.identity) || is_new(e)));
+    ensure!(
+        !ids.0.is_empty(),
+        "none of the episodes that --episodes chose earlier is here; choose others, or `--episodes all`"
+    );
     Ok(Some(ids))
 }
 
 /// This only reads the run folder, which may turn out to be no place to write.
-fn open_datasets(sources: &[String], folder: &Path, options: &Options, reporter: &dyn Reporter) -> Result<Datasets> {
+fn open_datasets(
+    sources: &[String],
+    folder: &Path,
+    options: &Options,
+    reporter: &dyn Reporter,
+) -> Result<Datasets> {
     let mut settings = Remembered::read(folder)?;
     let config = settings.update(options.config.as_ref(), &options.flags, None)?.config;
     // A mistyped device is worth knowing about before a download.
@@ -246,9 +316,15 @@ fn open_datasets(sources: &[String], folder: &Path, options: &Options, reporter:
     let (names, needed) = (datasets::names(sources), needed_episodes(&config, &settings, folder));
     let mut all = vec![];
     for (source, name) in sources.iter().zip(&names) {
-        let [state, action] = [&config.dataset.state_columns, &config.dataset.action_columns].map(|it| it.as_deref().unwrap_or_default());
+        let [state, action] = [&config.dataset.state_columns, &config.dataset.action_columns]
+            .map(|it| it.as_deref().unwrap_or_default());
         let episodes = needed.as_deref().filter(|_| all.is_empty());
-        let dataset = Dataset::fetch_with(&Hub::from_env(), source, &OpenOptions { episodes, state, action }, reporter.downloads())?;
+        let dataset = Dataset::fetch_with(
+            &Hub::from_env(),
+            source,
+            &OpenOptions { episodes, state, action },
+            reporter.downloads(),
+        )?;
         report(reporter, (sources.len() > 1).then_some(name), dataset.notes());
         ensure!(
             !folder::resolve(folder)?.starts_with(folder::resolve(dataset.root())?),
@@ -258,7 +334,8 @@ fn open_datasets(sources: &[String], folder: &Path, options: &Options, reporter:
         all.push(dataset);
     }
     let recorded = folder::recorded_task(folder);
-    let datasets = Datasets::new(names, all, config.dataset.task.as_deref().or(recorded.as_deref()).map(str::trim))?;
+    let datasets =
+        Datasets::new(names, all, config.dataset.task.as_deref().or(recorded.as_deref()).map(str::trim))?;
     agreement::check(&datasets).map(|()| datasets)
 }
 
@@ -271,7 +348,8 @@ fn needed_episodes(config: &Config, settings: &Remembered, folder: &Path) -> Opt
         _ => return None,
     };
     let record = Record::read(folder).ok()?;
-    let labelled = [&config.dataset.failed, &config.dataset.succeeded].into_iter().flatten().flat_map(|ids| &ids.0);
+    let labelled =
+        [&config.dataset.failed, &config.dataset.succeeded].into_iter().flatten().flat_map(|ids| &ids.0);
     let annotated = record.iter().flat_map(|record| record.episodes.values());
     Some(chosen.into_iter().chain(labelled).chain(annotated).map(|id| id.episode_index).collect())
 }

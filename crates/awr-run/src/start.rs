@@ -11,7 +11,8 @@ use crate::folder::{link_folder, remove, resolve};
 /// Copies a policy that lies among the run folder's own to `starts/`, and returns the copy's path.
 pub fn keep(folder: &Path, init: &Path) -> Result<Option<String>> {
     let (folder, weights) = (resolve(folder)?, init.join("model.safetensors"));
-    if !["policies", "snapshots"].iter().any(|name| init.starts_with(folder.join(name))) || !weights.exists() {
+    if !["policies", "snapshots"].iter().any(|name| init.starts_with(folder.join(name))) || !weights.exists()
+    {
         return Ok(None);
     }
     let copy = folder.join("starts").join(tensors_digest(&weights, |_| true)?.to_string());
@@ -20,7 +21,9 @@ pub fn keep(folder: &Path, init: &Path) -> Result<Option<String>> {
         let copied = link_folder(init, &draft).and_then(|()| fs::rename(&draft, &copy));
         remove(&draft)?;
         // A shard may have got there first.
-        copied.or_else(|error| if copy.exists() { Ok(()) } else { Err(error) }).with_context(|| format!("cannot write {}", copy.display()))?;
+        copied
+            .or_else(|error| if copy.exists() { Ok(()) } else { Err(error) })
+            .with_context(|| format!("cannot write {}", copy.display()))?;
     }
     Ok(Some(copy.display().to_string()))
 }
@@ -31,6 +34,10 @@ pub fn tensors_digest(file: &Path, test: impl Fn(&str) -> bool) -> Result<Digest
     let reader = Reader::open(&[file])?;
     reader.names().into_iter().filter(|name| test(name)).try_fold(Digest::of::<u8>(&[]), |digest, name| {
         let tensor = reader.get(name)?;
-        Ok(digest.and(&if tensor.shape.len() > 1 { tensor.rows(0..1)?.values()? } else { tensor.values()? }))
+        Ok(digest.and(&if tensor.shape.len() > 1 {
+            tensor.rows(0..1)?.values()?
+        } else {
+            tensor.values()?
+        }))
     })
 }

@@ -254,7 +254,17 @@ impl Command {
         let mut config = Config::default();
         set!(config, common, device, precision);
         if let Some(target) = target {
-            set!(config.dataset, target, episodes, task, failed, succeeded, skip_broken, state_columns, action_columns);
+            set!(
+                config.dataset,
+                target,
+                episodes,
+                task,
+                failed,
+                succeeded,
+                skip_broken,
+                state_columns,
+                action_columns
+            );
             set!(config.weights, target, tau, delta_max);
         }
         if let Some(annotating) = annotating {

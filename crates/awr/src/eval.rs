@@ -52,7 +52,7 @@ pub fn eval(run: &Run, Arguments { experiments, subtasks, seed, json }: Argument
         true => terminal::result(serde_json::to_string(&results)?)?,
         false => terminal::result(fmt::from_fn(|f| table(f, &results)))?,
     }
-Page::new(run, &tables)?.write(run)
+    Page::new(run, &tables)?.write(run)
 }
 
 fn heads(f: &mut fmt::Formatter, first: &str, heads: &[&str]) -> fmt::Result {

@@ -38,8 +38,8 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<()> {
     let (file, flags) = command.settings()?;
-// For the commands that have no run folder.
-let config = || file.clone().unwrap_or_default().under(&flags);
+    // For the commands that have no run folder.
+    let config = || file.clone().unwrap_or_default().under(&flags);
     match command {
         Command::Run { target, .. } => {
             let run = target.open(file, flags)?;
@@ -49,7 +49,7 @@ let config = || file.clone().unwrap_or_default().under(&flags);
         }
         Command::Annotate { target, .. } => pipeline::annotate(&target.open(file, flags)?),
         Command::Train { target, .. } => pipeline::train(&target.open(file, flags)?),
-Command::Eval { target, arguments, .. } => eval::eval(&target.open(file, flags)?, arguments),
+        Command::Eval { target, arguments, .. } => eval::eval(&target.open(file, flags)?, arguments),
         Command::Score { video, task, json, follow: true, fps, .. } => {
             follow::follow(&video, fps, &task, json, &config()?)
         }

@@ -7,17 +7,25 @@ use crate::{report::Page, terminal::result};
 
 pub fn annotate(run: &Run) -> Result<()> {
     let tables = awr_run::annotate(run)?;
-    let Some((tables, annotations)) = tables.as_ref().and_then(|tables| Some((tables, tables.annotations.as_ref()?))) else {
+    let Some((tables, annotations)) =
+        tables.as_ref().and_then(|tables| Some((tables, tables.annotations.as_ref()?)))
+    else {
         return result("This shard is scored. When all are, run the command without --shard to merge them.");
     };
     result(&annotations.signal)?;
     let (page, episodes) = (Page::new(run, tables)?, &annotations.episodes);
     result(page.worst_episodes())?;
-    let worst_first = Vec::from_iter(annotations.calibration.suspects.iter().map(|&i| episodes[i].name.to_string()));
+    let worst_first =
+        Vec::from_iter(annotations.calibration.suspects.iter().map(|&i| episodes[i].name.to_string()));
     if !worst_first.is_empty() {
         result(format_args!("Episodes that look failed, worst first: {}", worst_first.join(",")))?;
     }
-    result(format_args!("Annotated {} episodes ({}) in {}", episodes.len(), RunEpisode::names(episodes), run.folder.display()))?;
+    result(format_args!(
+        "Annotated {} episodes ({}) in {}",
+        episodes.len(),
+        RunEpisode::names(episodes),
+        run.folder.display()
+    ))?;
     page.write(run)
 }
 

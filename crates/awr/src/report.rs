@@ -36,7 +36,11 @@ impl Page {
             let name = run.folder.canonicalize()?;
             anyhow::Ok(Self {
                 name: name.file_name().unwrap_or_default().to_string_lossy().into(),
-                annotated: tables.annotations.as_ref().map(|all| Annotated::new(run, all, tables.weights.as_ref())).transpose()?,
+                annotated: tables
+                    .annotations
+                    .as_ref()
+                    .map(|all| Annotated::new(run, all, tables.weights.as_ref()))
+                    .transpose()?,
                 training: read_optional(&run.folder.join("curves.json"))?,
                 evaluation: evaluation
                     .filter(|results| results["dataset_fingerprint"] == fingerprint)

@@ -4,7 +4,10 @@ use std::{
     collections::BTreeSet,
     fmt::Display,
     io::{ErrorKind, Write, stderr, stdout},
-    sync::{Arc, atomic::{AtomicBool, Ordering}, LazyLock, Mutex, PoisonError},
+    sync::{
+        Arc, LazyLock, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -42,10 +45,12 @@ impl Terminal {
     pub fn catching_signals() -> Result<Arc<Self>> {
         let terminal = Arc::new(Self::default());
         let own = terminal.clone();
-        ctrlc::set_handler(move || match (own.unsaved.load(Ordering::SeqCst), own.stopping.swap(true, Ordering::SeqCst)) {
-            (true, false) => note("Saving after this step; press Ctrl-C again to stop without that"),
-            (true, true) => exit_stopped("Stopped. The steps since the last checkpoint are lost."),
-            (false, _) => exit_stopped("Stopped. All that was finished is saved."),
+        ctrlc::set_handler(move || {
+            match (own.unsaved.load(Ordering::SeqCst), own.stopping.swap(true, Ordering::SeqCst)) {
+                (true, false) => note("Saving after this step; press Ctrl-C again to stop without that"),
+                (true, true) => exit_stopped("Stopped. The steps since the last checkpoint are lost."),
+                (false, _) => exit_stopped("Stopped. All that was finished is saved."),
+            }
         })?;
         Ok(terminal)
     }

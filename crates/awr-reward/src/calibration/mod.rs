@@ -54,7 +54,8 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
         suspects: suspects(evidence, &fits),
         outcome: fits.iter().map(|fit| fit.outcome).collect(),
         progress: fits.iter().map(|fit| fit.progress.clone()).collect(),
-        notes, fits,
+        notes,
+        fits,
     })
 }
 
@@ -65,8 +66,8 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
     for ((task, camera_fails), positions) in evidence.tasks() {
         let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
         let found = if camera_fails {
- unfitted(&episodes, false)?
-} else if episodes.len() >= LEAST_EPISODES {
+            unfitted(&episodes, false)?
+        } else if episodes.len() >= LEAST_EPISODES {
             let teacher = Teacher::new(&episodes).filter(|_| evidence.sees_task);
             if evidence.sees_task && teacher.is_none() {
                 notes.push(format!(

@@ -4,4 +4,4 @@ mod curve;
 mod signal;
 
 pub use curve::{Curve, RewardSettings, Sampling};
-pub use signal::{Probe, SignalCheck, PROBES, wrong_instruction};
+pub use signal::{PROBES, Probe, SignalCheck, wrong_instruction};

@@ -11,7 +11,8 @@ pub const SETTINGS: WeightSettings = WeightSettings {
     reward: RewardSettings { tau: 2.0, delta_max: 2.0 },
     chunk_size: 8,
     seed: 0,
-    progress: None, calibration: None,
+    progress: None,
+    calibration: None,
 };
 pub const HOME: [f32; 2] = [0.0, 1.0];
 pub const GOAL: f32 = 1.0;
@@ -26,7 +27,7 @@ pub struct Rig {
 pub const RIG: Rig = Rig { fps: 10.0, wrist_camera: false };
 
 pub struct Take {
-number: usize,
+    number: usize,
     rig: Rig,
     random: ChaCha8Rng,
     /// Across and up.
@@ -123,8 +124,8 @@ impl Take {
     pub fn demonstration(&self) -> Demonstration<'_> {
         let Self { task, failed, state, features, .. } = self;
         Demonstration {
-name: &self.number,
-camera_fails: false,
+            name: &self.number,
+            camera_fails: false,
             task,
             length: self.len(),
             state,
@@ -140,7 +141,8 @@ camera_fails: false,
 pub fn record(rig: Rig, count: usize, script: impl Fn(usize, &mut Take)) -> Vec<Take> {
     let play = |number: usize| {
         let mut random = ChaCha8Rng::seed_from_u64(number as u64);
-        let mut take = Take { number,
+        let mut take = Take {
+            number,
             rig,
             block: [random.random_range(-0.7..-0.3), 0.0],
             random,

@@ -6,8 +6,18 @@ use anyhow::{Context, Result};
 use awr_core::files::write_json;
 use awr_vlm::{Clip, Frame, Turn, remote::Need};
 
-use super::{experiment::{Experiment, Subjects}, gvl, summary::Reading, traces::{Traces, prefixes}};
-use crate::{datasets::RunEpisode, folder::{read_optional, scores_path}, reporter::{bytes, duration}, scoring::{CHAT_TEMPLATE, Control, Sampled, Scores, bounds, check_bounds, values}};
+use super::{
+    experiment::{Experiment, Subjects},
+    gvl,
+    summary::Reading,
+    traces::{Traces, prefixes},
+};
+use crate::{
+    datasets::RunEpisode,
+    folder::{read_optional, scores_path},
+    reporter::{bytes, duration},
+    scoring::{CHAT_TEMPLATE, Control, Sampled, Scores, bounds, check_bounds, values},
+};
 
 /// Rises whenever a prompt changes, or the way that a reply is read.
 const VERSION: u32 = 1;
@@ -39,8 +49,9 @@ impl Asked {
             ask_all(subjects, &jobs)?;
         }
         let read = |experiment| {
-            let one =
-                |episode| Store::new(subjects, episode)?.read(experiment)?.context("a saved answer has vanished");
+            let one = |episode| {
+                Store::new(subjects, episode)?.read(experiment)?.context("a saved answer has vanished")
+            };
             Ok((experiment, subjects.episodes.iter().map(one).collect::<Result<_>>()?))
         };
         experiments.into_iter().map(read).collect::<Result<_>>().map(Self)
@@ -123,7 +134,7 @@ fn ask_all(subjects: &Subjects, jobs: &[(&RunEpisode, Vec<Experiment>)]) -> Resu
     for (i, (episode, experiments)) in jobs.iter().enumerate() {
         let mut video = Sampled::of_episode(&*model, &scoring.model, &scoring.camera, episode)?;
         let store = Store::new(subjects, episode)?;
-let scores = read_optional::<Scores>(&store.scores)?;
+        let scores = read_optional::<Scores>(&store.scores)?;
         for &experiment in experiments {
             let traces = match experiment {
                 Experiment::Gvl => gvl::ask(&mut video, scoring.task_of(episode), seed, episode.id),

@@ -4,7 +4,12 @@ use anyhow::Result;
 use awr_reward::{Curve, Demonstration, Evidence, calibrate, feature_frames, linspace_indices};
 
 use super::{experiment::Subjects, summary::Reading, traces::Traces};
-use crate::{datasets::RunEpisode, features::{Entry, FeatureCache}, scoring::Control, tables::Annotations};
+use crate::{
+    datasets::RunEpisode,
+    features::{Entry, FeatureCache},
+    scoring::Control,
+    tables::Annotations,
+};
 
 /// At most one in this many episodes is swapped for its control at a time, so that the fit stays the same.
 const FOLDS: usize = 10;
@@ -66,10 +71,9 @@ pub fn calibrated(
 ) -> Result<Vec<Reading>> {
     let (fps, sees_task) = (subjects.run.datasets.fps(), annotations.signal.sees_task());
     let mut real = annotations.demonstrations(subjects.run);
-real.iter_mut().for_each(|episode| episode.failed = None);
+    real.iter_mut().for_each(|episode| episode.failed = None);
     let fit = |episodes: &[Demonstration]| calibrate(&Evidence { episodes, fps, sees_task });
-    let places: Vec<_> =
-        subjects.episodes.iter().filter_map(|own| annotations.position(own)).collect();
+    let places: Vec<_> = subjects.episodes.iter().filter_map(|own| annotations.position(own)).collect();
     let frames: Vec<_> = subjects.episodes.iter().map(|episode| frames(subjects, episode)).collect();
     let at_frames =
         |i: usize, progress: &[f32]| Some(frames[i].iter().map(|&frame| progress[frame]).collect::<Vec<_>>());

@@ -17,10 +17,20 @@ use awr_vlm::remote;
 use serde::Serialize;
 
 pub use self::experiment::Experiment;
-use self::{asking::Asked, experiment::Subjects, summary::{Method, Reading, Truth}, tokens::AnswerToken};
-use crate::{annotate, datasets::RunEpisode, folder::{Record, Scoring}, run::{Run, Stage}, tables::Tables};
+use self::{
+    asking::Asked,
+    experiment::Subjects,
+    summary::{Method, Reading, Truth},
+    tokens::AnswerToken,
+};
+use crate::{
+    annotate,
+    datasets::RunEpisode,
+    folder::{Record, Scoring},
+    run::{Run, Stage},
+    tables::Tables,
+};
 
-pub use self::experiment::Experiment;
 pub const FILE: &str = "eval.json";
 const FORMAT_VERSION: u64 = 1;
 
@@ -55,20 +65,30 @@ pub fn eval(run: &Run, settings: &EvalSettings) -> Result<(Results, Tables)> {
     let scoring = annotate::resolve(run, record.as_ref().map(Record::latest))?;
     let finished = record.filter(|record| !record.episodes.is_empty());
 
-    let is_annotated = |episode: &&RunEpisode| finished.as_ref().is_some_and(|record| record.episodes.contains_key(&episode.identity));
-    let annotated = Some(RunEpisode::names(run.datasets.episodes.iter().filter(is_annotated))).filter(|ids| !ids.0.is_empty());
-    let (episodes, _) = run.select(run.chosen.clone().or(annotated).as_ref(), std::slice::from_ref(&scoring.camera))?;
+    let is_annotated = |episode: &&RunEpisode| {
+        finished.as_ref().is_some_and(|record| record.episodes.contains_key(&episode.identity))
+    };
+    let annotated = Some(RunEpisode::names(run.datasets.episodes.iter().filter(is_annotated)))
+        .filter(|ids| !ids.0.is_empty());
+    let (episodes, _) =
+        run.select(run.chosen.clone().or(annotated).as_ref(), std::slice::from_ref(&scoring.camera))?;
     let failed = episodes.iter().map(|episode| run.failed(episode)).collect();
     let truth = Truth { stages: stages::read(&episodes, settings.subtasks.as_deref())?, failed };
     let mut notes = truth.notes();
     let experiments = choose(settings, &scoring, finished.as_ref(), &truth, &mut notes)?;
 
     let calibrates = experiments.contains(&Experiment::Calibrated);
-    let annotated = if calibrates && finished.is_none() { annotate::annotate_for(run, Stage::Eval)? } else { None };
+    let annotated =
+        if calibrates && finished.is_none() { annotate::annotate_for(run, Stage::Eval)? } else { None };
     let tables = annotated.map_or_else(|| Tables::update(run, Stage::Eval), Ok)?;
     let annotations = tables.annotations.as_ref();
-    let lacking = RunEpisode::names(episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()));
-    ensure!(!calibrates || lacking.0.is_empty(), "episodes {lacking} are not annotated; run `awr annotate` with them");
+    let lacking = RunEpisode::names(
+        episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()),
+    );
+    ensure!(
+        !calibrates || lacking.0.is_empty(),
+        "episodes {lacking} are not annotated; run `awr annotate` with them"
+    );
     let subjects = Subjects { run, scoring: &scoring, episodes: &episodes, seed: settings.seed };
     let asked = Asked::gather(&subjects, &experiments)?;
     run.remember(Stage::Eval)?;
@@ -99,7 +119,16 @@ pub fn eval(run: &Run, settings: &EvalSettings) -> Result<(Results, Tables)> {
     }
 
     let (format_version, seed, episodes) = (FORMAT_VERSION, settings.seed, episodes.len());
-    let results = Results { format_version, dataset_fingerprint: run.datasets.fingerprint()?, scoring, seed, episodes, methods, answer_tokens, notes };
+    let results = Results {
+        format_version,
+        dataset_fingerprint: run.datasets.fingerprint()?,
+        scoring,
+        seed,
+        episodes,
+        methods,
+        answer_tokens,
+        notes,
+    };
     write_json(&run.folder.join(FILE), &results)?;
     Ok((results, tables))
 }

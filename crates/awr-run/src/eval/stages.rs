@@ -24,7 +24,8 @@ impl Stages {
 
 /// From `file` if there is one, and otherwise from the datasets.
 pub fn read(episodes: &[RunEpisode], file: Option<&Path>) -> Result<Vec<Option<Stages>>> {
-    let of_dataset = |own: &[RunEpisode]| own[0].dataset.subtasks(&Vec::from_iter(own.iter().map(|episode| &**episode)));
+    let of_dataset =
+        |own: &[RunEpisode]| own[0].dataset.subtasks(&Vec::from_iter(own.iter().map(|episode| &**episode)));
     let all = match file {
         Some(file) => from_file(file, episodes).with_context(|| format!("cannot use {}", file.display()))?,
         None => (episodes.chunk_by(|a, b| a.name.dataset == b.name.dataset).map(of_dataset))
@@ -40,7 +41,7 @@ pub fn read(episodes: &[RunEpisode], file: Option<&Path>) -> Result<Vec<Option<S
                 0. <= *start && start <= end && *end <= seconds * 1.1 + 1.,
                 "episode {} lasts {seconds:.1} s, but has a subtask from {start} s to {end} s; \
                  give the right ones with --subtasks",
-episode.name
+                episode.name
             );
         }
         Ok((!subtasks.is_empty()).then_some(Stages(subtasks)))

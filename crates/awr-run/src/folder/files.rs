@@ -1,6 +1,10 @@
 //! Claiming a run folder, and reading and removing its files.
 
-use std::{fs::{self, File, TryLockError}, io::{self, ErrorKind}, path::{Path, PathBuf}};
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use awr_core::files::read_json;
@@ -78,7 +82,11 @@ pub fn link_folder(from: &Path, to: &Path) -> io::Result<()> {
     fs::read_dir(from)?.try_for_each(|entry| {
         let name = entry?.file_name();
         let (from, to) = (from.join(&name), to.join(&name));
-        if from.is_dir() { link_folder(&from, &to) } else { fs::hard_link(&from, &to).or_else(|_| fs::copy(from, to).map(drop)) }
+        if from.is_dir() {
+            link_folder(&from, &to)
+        } else {
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(from, to).map(drop))
+        }
     })
 }
 
@@ -89,8 +97,12 @@ pub fn read_optional<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 
 /// For a file with a `format_version`, of which this release writes `current`.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, current: u64) -> Result<Option<T>> {
-    let damaged = || format!("{} is damaged; mend it, or delete it and give what it held again", path.display());
-    let Some(json) = path.exists().then(|| read_json::<Value>(path)).transpose().with_context(damaged)? else { return Ok(None) };
+    let damaged =
+        || format!("{} is damaged; mend it, or delete it and give what it held again", path.display());
+    let Some(json) = path.exists().then(|| read_json::<Value>(path)).transpose().with_context(damaged)?
+    else {
+        return Ok(None);
+    };
     let version = json["format_version"].as_u64().unwrap_or(0);
     ensure!(version <= current, "{} has format {version}, from a newer awr; upgrade awr", path.display());
     serde_json::from_value(json).with_context(damaged)

@@ -8,7 +8,10 @@ use awr_data::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::files::read_versioned;
-use crate::{datasets::{Datasets, RunEpisode}, ids::{EpisodeId, Ids}};
+use crate::{
+    datasets::{Datasets, RunEpisode},
+    ids::{EpisodeId, Ids},
+};
 
 const FILE: &str = "labels.json";
 const FORMAT_VERSION: u64 = 1;
@@ -52,23 +55,36 @@ impl Labels {
     }
 
     /// Takes `--failed` and `--succeeded`, and returns a note for each kind of label that they override.
-    pub fn update(&mut self, datasets: &Datasets, failed: Option<&Ids>, succeeded: Option<&Ids>) -> Result<Vec<String>> {
+    pub fn update(
+        &mut self,
+        datasets: &Datasets,
+        failed: Option<&Ids>,
+        succeeded: Option<&Ids>,
+    ) -> Result<Vec<String>> {
         let find = |flag, ids| datasets.find(flag, Option::unwrap_or(ids, &Ids::default()));
         let (failures, mut successes) = (find("--failed", failed)?, find("--succeeded", succeeded)?);
         let named = RunEpisode::names(failures.iter().copied());
-        let both = RunEpisode::names(successes.iter().copied().filter(|episode| named.0.contains(&episode.name)));
-        ensure!(both.0.is_empty(), "--failed and --succeeded both name episodes {both}; keep each in one list");
+        let both =
+            RunEpisode::names(successes.iter().copied().filter(|episode| named.0.contains(&episode.name)));
+        ensure!(
+            both.0.is_empty(),
+            "--failed and --succeeded both name episodes {both}; keep each in one list"
+        );
         if failed.is_some() && succeeded.is_none() {
             // A list of failures adds to those of the dataset's success column. `--failed none` denies them too.
             let by_column = |episode: &RunEpisode| episode.success == Some(false) && !named.0.is_empty();
-            successes = datasets.episodes.iter().filter(|e| !named.0.contains(&e.name) && !by_column(e)).collect();
+            successes =
+                datasets.episodes.iter().filter(|e| !named.0.contains(&e.name) && !by_column(e)).collect();
         }
         let mut notes = vec![];
         for (episodes, failed) in [(failures, true), (successes, false)] {
-            let overridden = RunEpisode::names(episodes.iter().copied().filter(|e| self.failed(e) == Some(!failed)));
+            let overridden =
+                RunEpisode::names(episodes.iter().copied().filter(|e| self.failed(e) == Some(!failed)));
             let [was, now] = if failed { ["succeeded", "failed"] } else { ["failed", "succeeded"] };
             if !overridden.0.is_empty() {
-                notes.push(format!("Episodes {overridden} were labelled as {was}, and are now labelled as {now}"));
+                notes.push(format!(
+                    "Episodes {overridden} were labelled as {was}, and are now labelled as {now}"
+                ));
             }
             episodes.into_iter().for_each(|episode| self.set(episode, failed));
         }
@@ -78,7 +94,9 @@ impl Labels {
     /// Such as `--failed 2,5 --succeeded 0-1,3-4`.
     pub fn as_flags(&self, datasets: &Datasets) -> impl Iterator<Item = String> {
         [("--failed", true), ("--succeeded", false)].into_iter().filter_map(move |(flag, failed)| {
-            let ids = RunEpisode::names(datasets.episodes.iter().filter(|episode| self.own(episode) == Some(failed)));
+            let ids = RunEpisode::names(
+                datasets.episodes.iter().filter(|episode| self.own(episode) == Some(failed)),
+            );
             (!ids.0.is_empty()).then(|| format!("{flag} {ids}"))
         })
     }

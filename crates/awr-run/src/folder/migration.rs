@@ -8,7 +8,13 @@ use awr_reward::{PROBES, RewardSettings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{files::{read_optional, read_versioned, remove}, labels::Labels, record::{FILE, FORMAT_VERSION, Record, Scoring}, settings::Remembered, videos::scores_path};
+use super::{
+    files::{read_optional, read_versioned, remove},
+    labels::Labels,
+    record::{FILE, FORMAT_VERSION, Record, Scoring},
+    settings::Remembered,
+    videos::scores_path,
+};
 use crate::{datasets::Datasets, ids::Ids, scoring::Scores};
 
 /// The old record stays here. Its scores stay where they are.
@@ -52,31 +58,49 @@ pub fn migrate(folder: &Path, datasets: &Datasets, relabelled: bool) -> Result<O
         );
     }
 
-    let (mut record, mut labels, mut settings) = (Record::new(scoring.rest), Labels::read(folder)?, Remembered::read(folder)?);
-    let spread = (0..PROBES.min(episodes.len())).map(|i| (2 * i + 1) * episodes.len() / (2 * PROBES.min(episodes.len())));
+    let (mut record, mut labels, mut settings) =
+        (Record::new(scoring.rest), Labels::read(folder)?, Remembered::read(folder)?);
+    let spread = (0..PROBES.min(episodes.len()))
+        .map(|i| (2 * i + 1) * episodes.len() / (2 * PROBES.min(episodes.len())));
     let probes: Vec<_> = spread.map(|position| episodes[position]).collect();
-    for episode in datasets.episodes.iter().filter(|episode| episode.name.dataset.is_none()).take(count.unwrap_or(0)) {
+    for episode in
+        datasets.episodes.iter().filter(|episode| episode.name.dataset.is_none()).take(count.unwrap_or(0))
+    {
         if let Some(named) = failed.as_ref().map(|failed| failed.contains(&episode.id)) {
             labels.set(episode, named || episode.success == Some(false));
         }
-        if let Some(scores) = read_optional::<Scores>(&folder.join(format!("annotations/episode-{:06}.json", episode.id)))? {
+        if let Some(scores) =
+            read_optional::<Scores>(&folder.join(format!("annotations/episode-{:06}.json", episode.id)))?
+        {
             write_json(&scores_path(folder, episode, &record.scoring)?, &scores)?;
-            record.episodes.extend(episodes.contains(&episode.id).then(|| (episode.identity, episode.name.clone())));
+            record
+                .episodes
+                .extend(episodes.contains(&episode.id).then(|| (episode.identity, episode.name.clone())));
             record.probes.extend(probes.contains(&episode.id).then_some(episode.identity));
         }
     }
     if weights != RewardSettings::default() {
-        settings.flags.extend([("weights.tau".into(), json!(weights.tau)), ("weights.delta_max".into(), json!(weights.delta_max))]);
+        settings.flags.extend([
+            ("weights.tau".into(), json!(weights.tau)),
+            ("weights.delta_max".into(), json!(weights.delta_max)),
+        ]);
     }
     settings.flags.extend(record.scoring.task.as_ref().map(|task| ("dataset.task".into(), json!(task))));
     // Its image features are filed in a way that nothing reads any more.
     let is_old_cache = |path: &Path| path.ends_with(&scoring.dataset_fingerprint);
-    for entry in fs::read_dir(folder.join("features")).into_iter().flatten().flatten().filter(|entry| is_old_cache(&entry.path())) {
+    for entry in fs::read_dir(folder.join("features"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| is_old_cache(&entry.path()))
+    {
         remove(&entry.path())?;
     }
     write_json(&folder.join(BACKUP), &json)?;
     labels.write(folder)?;
     settings.write(folder)?;
     record.write(folder)?;
-    Ok(count.is_none().then(|| "The dataset has been edited since an older awr annotated it, so it must be scored again".into()))
+    Ok(count.is_none().then(|| {
+        "The dataset has been edited since an older awr annotated it, so it must be scored again".into()
+    }))
 }

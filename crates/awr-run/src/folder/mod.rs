@@ -7,7 +7,11 @@ mod record;
 mod settings;
 mod videos;
 
-pub use self::{files::read_optional, record::{Record, Scoring}, videos::video_id};
+pub use self::{
+    files::read_optional,
+    record::{Record, Scoring},
+    videos::video_id,
+};
 pub(crate) use self::{
     files::{claim, link_folder, remove, resolve},
     labels::Labels,

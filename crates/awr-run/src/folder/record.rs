@@ -50,7 +50,13 @@ impl Scoring {
 
 impl Record {
     pub fn new(scoring: Scoring) -> Self {
-        Self { format_version: FORMAT_VERSION, scoring, pending: None, episodes: BTreeMap::new(), probes: vec![] }
+        Self {
+            format_version: FORMAT_VERSION,
+            scoring,
+            pending: None,
+            episodes: BTreeMap::new(),
+            probes: vec![],
+        }
     }
 
     pub fn read(folder: &Path) -> Result<Option<Self>> {

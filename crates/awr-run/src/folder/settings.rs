@@ -1,6 +1,9 @@
 //! `settings.json`: the config file and the flags that earlier commands were given.
 
-use std::{collections::{BTreeMap, BTreeSet}, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use awr_core::files::write_json;
@@ -9,7 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{files::read_versioned, record::Scoring};
-use crate::{config::{Config, Layer}, ids::EpisodeId};
+use crate::{
+    config::{Config, Layer},
+    ids::EpisodeId,
+};
 
 const FILE: &str = "settings.json";
 const FORMAT_VERSION: u64 = 1;
@@ -50,7 +56,12 @@ impl Remembered {
 
     /// A config file replaces the last one. A flag holds until it is given again, or until a file gives
     /// its setting a new value.
-    pub fn update(&mut self, file: Option<&Config>, flags: &Config, scoring: Option<&Scoring>) -> Result<Given> {
+    pub fn update(
+        &mut self,
+        file: Option<&Config>,
+        flags: &Config,
+        scoring: Option<&Scoring>,
+    ) -> Result<Given> {
         let (mut named, mut new) = (Layer::new(), Layer::new());
         if let Some(file) = file {
             named = file.layer()?;
@@ -73,12 +84,17 @@ impl Remembered {
 
         let from_file = |key, value| file.is_none() && self.config.get(key) == Some(value);
         let kept = all.iter().filter(|&(key, value)| named.get(key) != Some(value) && !from_file(key, value));
-        let preset = (file.is_none() && !self.config.is_empty()).then(|| format!("--config {}", self.config_name));
+        let preset =
+            (file.is_none() && !self.config.is_empty()).then(|| format!("--config {}", self.config_name));
         let taken = preset.into_iter().chain(kept.map(as_flag)).collect();
         let model_is_remembered = all.get("annotate.model") != named.get("annotate.model");
         all.extend(new);
         let config = Config::from_layer(all);
-        let config = if self.format_version == 0 { config? } else { config.context("with the settings in the run folder's settings.json")? };
+        let config = if self.format_version == 0 {
+            config?
+        } else {
+            config.context("with the settings in the run folder's settings.json")?
+        };
         Ok(Given { config: Config { model_is_remembered, ..config }, named, taken })
     }
 
@@ -99,7 +115,10 @@ fn as_layer(Scoring { camera, model, .. }: &Scoring) -> impl Iterator<Item = (St
         ("max_frames", json!(model.max_frames)),
         ("image_size", json!(model.image_size)),
     ];
-    settings.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (format!("annotate.{key}"), value))
+    settings
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (format!("annotate.{key}"), value))
 }
 
 fn as_flag((key, value): (&String, &Value)) -> String {
@@ -107,6 +126,7 @@ fn as_flag((key, value): (&String, &Value)) -> String {
         Some(word) if !word.contains(|c: char| c.is_whitespace() || c.is_control()) => word.into(),
         _ => value.to_string(),
     };
-    let value = value.as_array().map_or_else(|| text(value), |list| Vec::from_iter(list.iter().map(text)).join(","));
+    let value =
+        value.as_array().map_or_else(|| text(value), |list| Vec::from_iter(list.iter().map(text)).join(","));
     format!("--{} {value}", key.rsplit('.').next().unwrap_or(key).replace('_', "-"))
 }

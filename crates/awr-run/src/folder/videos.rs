@@ -31,13 +31,22 @@ pub fn video_id(folder: &Path, episode: &RunEpisode, camera: &str) -> Result<Dig
         }
         write_json(&path, &known)?;
     }
-    let first = known.iter().find(|video| video.digests.contains(&digest)).map_or(digest, |video| video.digests[0]);
+    let first =
+        known.iter().find(|video| video.digests.contains(&digest)).map_or(digest, |video| video.digests[0]);
     Ok(first.and(&[episode.len() as f64, dataset.fps()]))
 }
 
 pub fn scores_path(folder: &Path, episode: &RunEpisode, scoring: &Scoring) -> Result<PathBuf> {
     let model = &scoring.model;
-    let settings = (scoring.task_of(episode), &model.model, model.prefixes, model.max_frames, model.image_size, model.precision);
-    let key = video_id(folder, episode, &scoring.camera)?.and(&serde_json::to_vec(&(settings, scoring.prompt_version))?);
+    let settings = (
+        scoring.task_of(episode),
+        &model.model,
+        model.prefixes,
+        model.max_frames,
+        model.image_size,
+        model.precision,
+    );
+    let key = video_id(folder, episode, &scoring.camera)?
+        .and(&serde_json::to_vec(&(settings, scoring.prompt_version))?);
     Ok(folder.join(format!("annotations/{key}.json")))
 }

@@ -46,7 +46,12 @@ pub struct Sampled<'a> {
 }
 
 impl<'a> Sampled<'a> {
-    pub fn of_episode(model: &'a dyn Scorer, settings: &ScorerSettings, camera: &str, episode: &RunEpisode) -> Result<Self> {
+    pub fn of_episode(
+        model: &'a dyn Scorer,
+        settings: &ScorerSettings,
+        camera: &str,
+        episode: &RunEpisode,
+    ) -> Result<Self> {
         let fps = episode.dataset.fps();
         let sampling = settings.sampling(model, episode.len(), fps)?;
         Ok(Self {

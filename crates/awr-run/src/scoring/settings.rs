@@ -9,7 +9,11 @@ use awr_vlm::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{config::{AnnotateConfig, Config}, memory, reporter::Reporter};
+use crate::{
+    config::{AnnotateConfig, Config},
+    memory,
+    reporter::Reporter,
+};
 
 pub const CHAT_TEMPLATE: &str = "This server answers only after its chat template. That is not TOPReward's \
     measurement: in the paper it takes Qwen3-VL-8B's VOC from 0.945 to 0.500.";
@@ -27,7 +31,8 @@ pub struct ScorerSettings {
 impl ScorerSettings {
     /// A model that has `recorded` scores keeps their precision.
     pub fn resolve(config: &Config, recorded: Option<&Self>, reporter: &dyn Reporter) -> Result<Self> {
-        let (AnnotateConfig { model, prefixes, max_frames, image_size, .. }, device) = (config.annotate.clone(), config.device());
+        let (AnnotateConfig { model, prefixes, max_frames, image_size, .. }, device) =
+            (config.annotate.clone(), config.device());
         let model = model.unwrap_or(match device {
             Device::Cuda(_) => "Qwen/Qwen3-VL-8B-Instruct".into(),
             _ => "HuggingFaceTB/SmolVLM2-500M-Video-Instruct".into(),

@@ -47,7 +47,11 @@ impl Annotations {
             let path = scores_path(&run.folder, episode, &record.scoring).ok()?;
             Some(read_optional::<Scores>(&path).transpose()?.map(|scores| (episode.clone(), scores)))
         };
-        let recorded = run.datasets.episodes.par_iter().filter(|episode| record.episodes.contains_key(&episode.identity));
+        let recorded = run
+            .datasets
+            .episodes
+            .par_iter()
+            .filter(|episode| record.episodes.contains_key(&episode.identity));
         let (episodes, scores): (Vec<_>, Vec<_>) = recorded.filter_map(read).collect::<Result<_>>()?;
         if episodes.is_empty() {
             return Ok(None);
@@ -59,9 +63,11 @@ impl Annotations {
             run.folder.join("annotations").display()
         );
         run.check(&episodes)?;
-        let probes = probes(run, &record, &episodes).into_iter().filter_map(|i| scores[i].probe().transpose());
+        let probes =
+            probes(run, &record, &episodes).into_iter().filter_map(|i| scores[i].probe().transpose());
         let cache = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
-        let source = |(entry, scores): (&crate::features::Entry, &Scores)| entry.video.and(&scores.log_p_true);
+        let source =
+            |(entry, scores): (&crate::features::Entry, &Scores)| entry.video.and(&scores.log_p_true);
         let mut annotations = Self {
             signal: SignalCheck::new(&probes.collect::<Result<Vec<_>>>()?),
             curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
@@ -73,7 +79,11 @@ impl Annotations {
             scores,
         };
         let demonstrations = annotations.demonstrations(run);
-        let evidence = Evidence { episodes: &demonstrations, fps: run.datasets.fps(), sees_task: annotations.signal.sees_task() };
+        let evidence = Evidence {
+            episodes: &demonstrations,
+            fps: run.datasets.fps(),
+            sees_task: annotations.signal.sees_task(),
+        };
         annotations.calibration = calibrate(&evidence)?;
         run.reporter.notes(&annotations.calibration.notes);
         run.reporter.notes(&annotations.caveats());

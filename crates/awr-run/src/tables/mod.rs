@@ -9,7 +9,10 @@ use anyhow::Result;
 
 pub(crate) use self::annotations::probes;
 pub use self::{annotations::Annotations, weights::Weights};
-use crate::{folder::remove, run::{Run, Stage}};
+use crate::{
+    folder::remove,
+    run::{Run, Stage},
+};
 
 pub struct Tables {
     /// `None` if nothing is annotated.
@@ -25,10 +28,17 @@ impl Tables {
         let weights = annotations.as_ref().and_then(|annotations| {
             let weigh = || {
                 let chosen = run.chosen_after(stage)?;
-                let episodes = annotations.episodes.iter().filter(|e| chosen.as_ref().is_none_or(|ids| ids.0.contains(&e.name)));
+                let episodes = annotations
+                    .episodes
+                    .iter()
+                    .filter(|e| chosen.as_ref().is_none_or(|ids| ids.0.contains(&e.name)));
                 Weights::new(run, episodes.cloned().collect(), Some(annotations))
             };
-            weigh().inspect_err(|error| run.reporter.note(&format!("There are no weights to train with: {error:#}"))).ok()
+            weigh()
+                .inspect_err(|error| {
+                    run.reporter.note(&format!("There are no weights to train with: {error:#}"))
+                })
+                .ok()
         });
         let tables = Self { annotations, weights };
         tables.write(run).map(|()| tables)

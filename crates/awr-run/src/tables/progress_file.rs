@@ -21,21 +21,33 @@ pub fn read(path: &Path, run: &Run, episodes: &[RunEpisode]) -> Result<Vec<Vec<f
         (table.i64s("index")?, table.i64s("episode_index")?, table.i64s("frame_index")?);
 
     // Without a `dataset` column, the file is of the first dataset.
-    let (first, datasets) = (&run.datasets.all[0].0, table.has("dataset").then(|| table.strings("dataset")).transpose()?);
-    let position: HashMap<_, _> =
-        episodes.iter().enumerate().map(|(i, e)| ((e.name.dataset.as_ref().unwrap_or(first), e.id as i64), i)).collect();
+    let (first, datasets) =
+        (&run.datasets.all[0].0, table.has("dataset").then(|| table.strings("dataset")).transpose()?);
+    let position: HashMap<_, _> = episodes
+        .iter()
+        .enumerate()
+        .map(|(i, e)| ((e.name.dataset.as_ref().unwrap_or(first), e.id as i64), i))
+        .collect();
     let mut progress: Vec<_> = episodes.iter().map(|episode| vec![f32::NAN; episode.len()]).collect();
     for row in 0..table.len() {
         let (id, frame) = (ids[row], frames[row]);
-        let Some(&i) = position.get(&(datasets.as_ref().map_or(first, |names| &names[row]), id)) else { continue };
+        let Some(&i) = position.get(&(datasets.as_ref().map_or(first, |names| &names[row]), id)) else {
+            continue;
+        };
         // Other tools give the dataset's own `frame_index`, or count from the episode's first row.
         let (episode, index) = (&episodes[i], indices[row]);
         let place = episode.index.binary_search(&GlobalIndex(index)).ok();
         let place = place.filter(|&place| [episode.frame_index[place], place as i64].contains(&frame));
-        let misplaced = || format!("{file} puts frame {frame} of episode {} at index {index}, and the dataset does not: {other}", episode.name);
+        let misplaced = || {
+            format!(
+                "{file} puts frame {frame} of episode {} at index {index}, and the dataset does not: {other}",
+                episode.name
+            )
+        };
         progress[i][place.with_context(misplaced)?] = values[row];
     }
-    let empty = episodes.iter().zip(&progress).filter(|(_, values)| values.iter().all(|value| value.is_nan()));
+    let empty =
+        episodes.iter().zip(&progress).filter(|(_, values)| values.iter().all(|value| value.is_nan()));
     let empty = RunEpisode::names(empty.map(|(episode, _)| episode));
     ensure!(
         empty.0.is_empty(),

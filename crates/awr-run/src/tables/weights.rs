@@ -5,7 +5,10 @@ use awr_data::Digest;
 use awr_policy::Weighting;
 use awr_reward::{Available, Evidence, WeightSettings, weights};
 
-use super::{annotations::{Annotations, unannotated}, progress_file};
+use super::{
+    annotations::{Annotations, unannotated},
+    progress_file,
+};
 use crate::{datasets::RunEpisode, run::Run};
 
 pub struct Weights {
@@ -17,18 +20,30 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub(crate) fn new(run: &Run, episodes: Vec<RunEpisode>, annotations: Option<&Annotations>) -> Result<Self> {
+    pub(crate) fn new(
+        run: &Run,
+        episodes: Vec<RunEpisode>,
+        annotations: Option<&Annotations>,
+    ) -> Result<Self> {
         let (config, fps) = (&run.config, run.datasets.fps());
-        let progress = config.progress_file().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
-        let has = Available { labels: episodes.iter().all(|episode| run.failed(episode).is_some()), outside_progress: progress.is_some() };
+        let progress =
+            config.progress_file().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
+        let has = Available {
+            labels: episodes.iter().all(|episode| run.failed(episode).is_some()),
+            outside_progress: progress.is_some(),
+        };
         let needy = config.weightings().iter().find(|weighting| (weighting.needs_annotations)(has));
-        let lacking = RunEpisode::names(episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()));
+        let lacking = RunEpisode::names(
+            episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()),
+        );
         match (needy, annotations) {
             (Some(weighting), None) => bail!(
                 "`{weighting}` needs annotations, and {} has none that are finished; run `awr annotate` first, or train with --arms bc",
                 run.folder.display()
             ),
-            (Some(_), _) if !lacking.0.is_empty() => bail!("episodes {lacking} are not annotated; run `awr annotate` with them"),
+            (Some(_), _) if !lacking.0.is_empty() => {
+                bail!("episodes {lacking} are not annotated; run `awr annotate` with them")
+            }
             _ => {}
         }
 
@@ -36,7 +51,11 @@ impl Weights {
         let (demonstrations, sources): (Vec<_>, Vec<_>) = match annotations {
             Some(annotations) => {
                 let all = annotations.demonstrations(run);
-                episodes.iter().filter_map(|episode| annotations.position(episode)).map(|i| (all[i], annotations.sources[i])).unzip()
+                episodes
+                    .iter()
+                    .filter_map(|episode| annotations.position(episode))
+                    .map(|i| (all[i], annotations.sources[i]))
+                    .unzip()
             }
             None => (episodes.iter().map(|episode| unannotated(run, episode)).collect(), vec![]),
         };
@@ -46,14 +65,18 @@ impl Weights {
             chunk_size: config.policy()?.chunk_size(),
             seed: config.train.seed.unwrap_or(0),
             progress: progress.as_deref(),
-            calibration: annotations.filter(|all| all.episodes.len() == episodes.len()).map(|all| &all.calibration),
+            calibration: annotations
+                .filter(|all| all.episodes.len() == episodes.len())
+                .map(|all| &all.calibration),
         };
-        let found = weights(config.weightings(), &Evidence { episodes: &demonstrations, fps, sees_task }, &settings)?;
+        let found =
+            weights(config.weightings(), &Evidence { episodes: &demonstrations, fps, sees_task }, &settings)?;
         run.reporter.notes(&found.notes);
 
         let cameras = run.policy_cameras()?;
         let unusable = episodes.iter().flat_map(|episode| run.unusable(episode, &cameras));
-        let left_out: Vec<_> = unusable.enumerate().filter_map(|(row, unusable)| unusable.then_some(row)).collect();
+        let left_out: Vec<_> =
+            unusable.enumerate().filter_map(|(row, unusable)| unusable.then_some(row)).collect();
         // Another device rounds the features differently, and so the weights. What they come from stays the same.
         let evidence = Vec::from_iter(demonstrations.iter().map(|it| (it.task, it.failed, it.camera_fails)));
         let source = (sources, evidence, sees_task, settings.reward, settings.progress, &left_out);

@@ -6,19 +6,33 @@ use awr_reward::Curve;
 use awr_vlm::remote;
 
 use super::{annotations::Annotations, weights::Weights};
-use crate::{datasets::RunEpisode, folder::FORMAT_VERSION, run::Run, scoring::{FALSE, TRUE}};
+use crate::{
+    datasets::RunEpisode,
+    folder::FORMAT_VERSION,
+    run::Run,
+    scoring::{FALSE, TRUE},
+};
 
 pub const WEIGHTS: &str = "weights.parquet";
 
-pub fn annotations(run: &Run, Annotations { scoring, episodes, scores, curves, calibration, .. }: &Annotations) -> Result<()> {
-    let ends = Vec::from_iter(episodes.iter().zip(scores).flat_map(|(e, scores)| scores.frame_index.iter().map(move |&frame| (e, frame))));
+pub fn annotations(
+    run: &Run,
+    Annotations { scoring, episodes, scores, curves, calibration, .. }: &Annotations,
+) -> Result<()> {
+    let ends = Vec::from_iter(
+        episodes
+            .iter()
+            .zip(scores)
+            .flat_map(|(e, scores)| scores.frame_index.iter().map(move |&frame| (e, frame))),
+    );
     let mut by_prefix = with_episodes(run, Table::new(), ends.iter().map(|row| row.0))
         .with_i64("frame_index", ends.iter().map(|&(episode, frame)| episode.frame_index[frame]).collect())
         .with_f32(TRUE, scores.iter().flat_map(|s| s.log_p_true.clone()).collect())
         .with_f32(FALSE, scores.iter().flat_map(|s| s.log_p_false.clone()).collect());
     if remote::is_remote(&scoring.model.model) {
         for curve in [TRUE, FALSE] {
-            let flags = scores.iter().flat_map(|s| (0..s.frame_index.len()).map(|k| i64::from(s.is_bound(curve, k))));
+            let flags =
+                scores.iter().flat_map(|s| (0..s.frame_index.len()).map(|k| i64::from(s.is_bound(curve, k))));
             by_prefix = by_prefix.with_i64(&format!("{curve}_is_bound"), flags.collect());
         }
     }
@@ -27,7 +41,10 @@ pub fn annotations(run: &Run, Annotations { scoring, episodes, scores, curves, c
     let each = || curves.iter().zip(episodes.iter().map(|episode| episode.len()));
     let by_frame = frame_table(run, episodes)
         .with_f32("topreward", each().flat_map(|(curve, length)| curve.frame_progress(length)).collect())
-        .with_f32("reward", each().flat_map(|(curve, length)| curve.rewards(length, run.config.reward())).collect())
+        .with_f32(
+            "reward",
+            each().flat_map(|(curve, length)| curve.rewards(length, run.config.reward())).collect(),
+        )
         .with_f32("progress_sparse", calibration.progress.concat());
     save(run, "progress.parquet", by_frame)?;
 
@@ -39,7 +56,9 @@ pub fn annotations(run: &Run, Annotations { scoring, episodes, scores, curves, c
 }
 
 pub fn weights(run: &Run, Weights { episodes, columns, .. }: &Weights) -> Result<()> {
-    let table = columns.iter().fold(frame_table(run, episodes), |table, column| table.with_f32(&column.name, column.weights.clone()));
+    let table = columns.iter().fold(frame_table(run, episodes), |table, column| {
+        table.with_f32(&column.name, column.weights.clone())
+    });
     save(run, WEIGHTS, table)
 }
 
@@ -52,15 +71,23 @@ fn save(run: &Run, name: &str, table: Table) -> Result<()> {
 
 /// A row per frame, with the columns that say which frame it is in its own dataset.
 fn frame_table(run: &Run, episodes: &[RunEpisode]) -> Table {
-    let table = Table::new().with_i64("index", episodes.iter().flat_map(|e| &e.index).map(|index| index.0).collect());
+    let table =
+        Table::new().with_i64("index", episodes.iter().flat_map(|e| &e.index).map(|index| index.0).collect());
     with_episodes(run, table, episodes.iter().flat_map(|episode| std::iter::repeat_n(episode, episode.len())))
         .with_i64("frame_index", episodes.iter().flat_map(|episode| episode.frame_index.clone()).collect())
 }
 
 /// Adds the columns that say which episode each row is of.
-fn with_episodes<'a>(run: &Run, mut table: Table, rows: impl Iterator<Item = &'a RunEpisode> + Clone) -> Table {
+fn with_episodes<'a>(
+    run: &Run,
+    mut table: Table,
+    rows: impl Iterator<Item = &'a RunEpisode> + Clone,
+) -> Table {
     if let [(first, _), _, ..] = &run.datasets.all[..] {
-        table = table.with_strings("dataset", rows.clone().map(|e| e.name.dataset.as_ref().unwrap_or(first).clone()).collect());
+        table = table.with_strings(
+            "dataset",
+            rows.clone().map(|e| e.name.dataset.as_ref().unwrap_or(first).clone()).collect(),
+        );
     }
     table.with_i64("episode_index", rows.map(|episode| episode.id as i64).collect())
 }

@@ -32,8 +32,7 @@ pub fn training_set(
         run.reporter.note(&format!("Held out from training: episodes {ids}"));
     }
 
-    let frames =
-        || episodes.iter().flat_map(|episode| (0..episode.len()).map(move |frame| (episode, frame)));
+    let frames = || episodes.iter().flat_map(|episode| (0..episode.len()).map(move |frame| (episode, frame)));
     let (tokenizer, mut known) = (Tokenizer::of(policy, &*run.reporter)?, HashMap::new());
     let (mut tasks, mut task_of_frame) = (vec![], vec![]);
     for task in frames().map(|(episode, frame)| episode.task_at(frame)) {
@@ -67,7 +66,7 @@ pub fn training_set(
         held_out,
         tasks,
         task_of_frame,
-left_out: left_out.clone(),
-images,
+        left_out: left_out.clone(),
+        images,
     })
 }

@@ -1,13 +1,22 @@
 //! Every camera's features, from the cache or, if they are augmented or too large for it, from the videos.
 
-use std::sync::{Arc, atomic::{AtomicBool, Ordering}};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::{Context, Result};
 use awr_data::{Camera, Digest};
 use awr_policy::{ImageFeatures, Transform};
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 
-use crate::{datasets::RunEpisode, encoder::FrozenEncoder, features::FeatureCache, reporter::{bytes, duration}, run::Run};
+use crate::{
+    datasets::RunEpisode,
+    encoder::FrozenEncoder,
+    features::FeatureCache,
+    reporter::{bytes, duration},
+    run::Run,
+};
 
 pub struct Images {
     cameras: Vec<Camera>,
@@ -18,7 +27,12 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn new(run: &Run, frozen: FrozenEncoder, cameras: &[Camera], episodes: &[RunEpisode]) -> Result<Arc<Self>> {
+    pub fn new(
+        run: &Run,
+        frozen: FrozenEncoder,
+        cameras: &[Camera],
+        episodes: &[RunEpisode],
+    ) -> Result<Arc<Self>> {
         let keys = Vec::from_iter(cameras.iter().map(|camera| camera.key.clone()));
         Ok(Arc::new(Self {
             cameras: cameras.into(),
@@ -31,12 +45,16 @@ impl Images {
     /// Fills the cache, if that leaves `reserved` bytes free.
     pub fn prepare(&self, run: &Run, reserved: u64) -> Result<()> {
         if self.augmented {
-            run.reporter.note("Images are augmented, so their features are computed at every step and not cached");
+            run.reporter
+                .note("Images are augmented, so their features are computed at every step and not cached");
             return Ok(());
         }
         let frames = self.cache.missing_frames();
         if frames > 0 {
-            let (size, time) = (frames as u64 * self.cache.frame_bytes(), duration(self.cache.seconds_per_frame()? * frames as f64));
+            let (size, time) = (
+                frames as u64 * self.cache.frame_bytes(),
+                duration(self.cache.seconds_per_frame()? * frames as f64),
+            );
             let (fits, size) = (size + reserved <= fs4::available_space(&run.folder)?, bytes(size));
             if !fits {
                 run.reporter.note(&format!(
@@ -45,7 +63,9 @@ impl Images {
                 ));
                 return Ok(());
             }
-            run.reporter.note(&format!("Image features for {frames} frames will take about {time} and {size} of disk"));
+            run.reporter.note(&format!(
+                "Image features for {frames} frames will take about {time} and {size} of disk"
+            ));
             self.cache.fill(run)?;
         }
         self.cached.store(true, Ordering::Relaxed);
@@ -56,21 +76,36 @@ impl Images {
         let ([tokens, width], images) = (self.cache.frozen.encoder.shape(), self.clone());
         // For each row of the training set, its episode's first entry in the cache, and its frame.
         let firsts = self.cache.entries.iter().enumerate().step_by(self.cameras.len());
-        let rows = Vec::from_iter(firsts.flat_map(|(first, entry)| (0..entry.episode.len()).map(move |frame| (first, frame))));
+        let rows = Vec::from_iter(
+            firsts.flat_map(|(first, entry)| (0..entry.episode.len()).map(move |frame| (first, frame))),
+        );
         let fill = move |row: usize, seed: Option<u64>, out: &mut [f32]| {
-            let (mut rng, (first, frame), cache) = (seed.map(ChaCha8Rng::seed_from_u64), rows[row], &images.cache);
+            let (mut rng, (first, frame), cache) =
+                (seed.map(ChaCha8Rng::seed_from_u64), rows[row], &images.cache);
             cache.entries[first..].iter().zip(out.chunks_mut(tokens * width)).try_for_each(|(entry, out)| {
                 if images.cached.load(Ordering::Relaxed) {
                     return cache.read(entry, frame, out);
                 }
-                let mut image = entry.episode.frames(&entry.camera, vec![frame])?.last().context("a frame is missing")??;
-                for transform in rng.as_mut().map(|rng| Transform::draw(rng, image.width, image.height)).unwrap_or_default() {
+                let mut image = entry
+                    .episode
+                    .frames(&entry.camera, vec![frame])?
+                    .last()
+                    .context("a frame is missing")??;
+                for transform in rng
+                    .as_mut()
+                    .map(|rng| Transform::draw(rng, image.width, image.height))
+                    .unwrap_or_default()
+                {
                     transform.apply(&mut image.rgb, image.width);
                 }
                 cache.compute(&image, out)
             })
         };
-        let named = |camera: &Camera| awr_policy::Camera { name: camera.key.clone(), height: camera.height, width: camera.width };
+        let named = |camera: &Camera| awr_policy::Camera {
+            name: camera.key.clone(),
+            height: camera.height,
+            width: camera.width,
+        };
         let videos = String::from_iter(self.cache.entries.iter().map(|entry| entry.video.to_string()));
         ImageFeatures {
             cameras: self.cameras.iter().map(named).collect(),

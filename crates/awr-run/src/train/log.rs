@@ -8,7 +8,11 @@ use awr_policy::{Evaluation, Step, Trainer};
 use serde::{Deserialize, Serialize};
 
 use super::tensorboard::Writer;
-use crate::{folder::{read_optional, remove}, reporter::Progress, run::Run};
+use crate::{
+    folder::{read_optional, remove},
+    reporter::Progress,
+    run::Run,
+};
 
 /// The most points on a curve. Each is the mean of the steps since the one before.
 const POINTS: usize = 500;
@@ -63,10 +67,13 @@ impl Log {
         let mut curves: Curves = read_optional(&path)?.unwrap_or_default();
         for (i, weighting) in run.config.weightings().iter().enumerate() {
             let (name, done) = (weighting.name, trainer.steps_done_by(i));
-            let column = curves.weightings.iter().position(|known| known == name).unwrap_or(curves.weightings.len());
+            let column =
+                curves.weightings.iter().position(|known| known == name).unwrap_or(curves.weightings.len());
             curves.weightings.extend((column == curves.weightings.len()).then(|| name.into()));
             let losses = curves.train.iter_mut().map(|point| (point.step, &mut point.loss));
-            for (step, values) in losses.chain(curves.held_out.iter_mut().map(|point| (point.step, &mut point.errors))) {
+            for (step, values) in
+                losses.chain(curves.held_out.iter_mut().map(|point| (point.step, &mut point.errors)))
+            {
                 values.resize(curves.weightings.len(), None);
                 values[column].take_if(|_| step > done);
             }
@@ -81,14 +88,23 @@ impl Log {
         curves.held_out.retain(|point| point.errors.iter().any(Option::is_some));
         let (done, last) = (trainer.steps_done(), trainer.steps());
         let progress = run.reporter.progress("Steps", done, last);
-        Ok(Self { curves, path, tracks, progress, batch_size: trainer.batch_size(), last, since: (done, Instant::now()) })
+        Ok(Self {
+            curves,
+            path,
+            tracks,
+            progress,
+            batch_size: trainer.batch_size(),
+            last,
+            since: (done, Instant::now()),
+        })
     }
 
     pub fn step(&mut self, step: usize, result: &Step) -> Result<()> {
         self.progress.advance(1);
         for (track, made) in self.tracks.iter_mut().zip(&result.weightings) {
             let Some(made) = made else { continue };
-            (track.sums, track.steps) = ([track.sums[0] + made.loss, track.sums[1] + made.gradient_norm], track.steps + 1);
+            (track.sums, track.steps) =
+                ([track.sums[0] + made.loss, track.sums[1] + made.gradient_norm], track.steps + 1);
         }
         if !step.is_multiple_of(self.last.div_ceil(POINTS)) && step < self.last {
             return Ok(());
@@ -100,7 +116,12 @@ impl Log {
             let Some(tensorboard) = tensorboard.as_mut().filter(|_| *steps > 0) else { continue };
             let [loss, gradient_norm] = sums.map(|sum| sum / *steps as f32);
             let rate = result.learning_rate as f32;
-            let scalars = [("train/loss", loss), ("train/gradient_norm", gradient_norm), ("train/learning_rate", rate), ("train/samples_per_second", speed)];
+            let scalars = [
+                ("train/loss", loss),
+                ("train/gradient_norm", gradient_norm),
+                ("train/learning_rate", rate),
+                ("train/samples_per_second", speed),
+            ];
             tensorboard.add(step, &scalars)?;
             (point.loss[*column], *sums, *steps) = (Some(loss), [0.; 2], 0);
             shown.push(format!("{name} {loss:.3}"));

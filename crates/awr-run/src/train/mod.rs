@@ -7,7 +7,12 @@ mod plan;
 mod policies;
 mod tensorboard;
 
-use std::{collections::BTreeMap, fs, path::PathBuf, time::{Duration, Instant}};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use awr_policy::{Evaluation, Resumed, Trainer};
@@ -56,12 +61,15 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
         return Ok(None);
     }
     let annotations = Annotations::read(run)?;
-    let (episodes, cameras) = run.select(episodes(run, annotations.as_ref()).as_ref(), &run.policy_cameras()?)?;
+    let (episodes, cameras) =
+        run.select(episodes(run, annotations.as_ref()).as_ref(), &run.policy_cameras()?)?;
     let weights = Weights::new(run, episodes.clone(), annotations.as_ref())?;
     let plan = Plan::new(run)?;
-    let images = plan.encoder(run)?.map(|frozen| Images::new(run, frozen, &cameras, &episodes)).transpose()?;
+    let images =
+        plan.encoder(run)?.map(|frozen| Images::new(run, frozen, &cameras, &episodes)).transpose()?;
     let set = data::training_set(run, &plan.policy, &weights, images.as_ref().map(Images::features))?;
-    let mut trainer = Trainer::new(&plan.policy, &plan.settings, &plan.start, set, weights.columns.clone(), plan.compute)?;
+    let mut trainer =
+        Trainer::new(&plan.policy, &plan.settings, &plan.start, set, weights.columns.clone(), plan.compute)?;
     run.reporter.notes(trainer.notes());
     resume(run, &mut trainer)?;
     let (disk, snapshots) = state_costs(run, &trainer, &weights)?;
@@ -75,8 +83,16 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
     run.reporter.set_unsaved(false);
     let (evaluation, policies) = (evaluation?, policies::publish(run, &trainer)?);
 
-    let (names, folder) = (Vec::from_iter(run.config.weightings().iter().map(|it| it.name)), run.folder.join(policies::FOLDER));
-    let instructions = robot::instructions(&Vec::from_iter(&episodes), &cameras, plan.policy.info(), &folder, &names, &evaluation)?;
+    let (names, folder) =
+        (Vec::from_iter(run.config.weightings().iter().map(|it| it.name)), run.folder.join(policies::FOLDER));
+    let instructions = robot::instructions(
+        &Vec::from_iter(&episodes),
+        &cameras,
+        plan.policy.info(),
+        &folder,
+        &names,
+        &evaluation,
+    )?;
     Ok(Some(Trained { policies, evaluation, instructions, tables }))
 }
 
@@ -84,9 +100,13 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
 fn episodes(run: &Run, annotations: Option<&Annotations>) -> Option<Ids> {
     run.chosen.clone().or_else(|| {
         let annotated = RunEpisode::names(&annotations?.episodes);
-        let others = RunEpisode::names(run.datasets.episodes.iter().filter(|episode| !annotated.0.contains(&episode.name)));
+        let others = RunEpisode::names(
+            run.datasets.episodes.iter().filter(|episode| !annotated.0.contains(&episode.name)),
+        );
         if !others.0.is_empty() {
-            run.reporter.note(&format!("Episodes {others} are left out, since they are not annotated; `awr run` takes them in"));
+            run.reporter.note(&format!(
+                "Episodes {others} are left out, since they are not annotated; `awr run` takes them in"
+            ));
         }
         Some(annotated)
     })
@@ -95,7 +115,11 @@ fn episodes(run: &Run, annotations: Option<&Annotations>) -> Option<Ids> {
 /// A weighting whose data has changed starts again. One whose settings have does so only if it may overwrite.
 fn resume(run: &Run, trainer: &mut Trainer) -> Result<()> {
     let (checkpoint, folder) = (run.folder.join(CHECKPOINT), run.folder.display());
-    let remedy = || format!("cannot resume the training in {folder}; replace it with --overwrite, or choose another folder with --out");
+    let remedy = || {
+        format!(
+            "cannot resume the training in {folder}; replace it with --overwrite, or choose another folder with --out"
+        )
+    };
     let resumed = match trainer.resume(&checkpoint) {
         Err(error) if run.overwrite => {
             run.reporter.note(&format!("Starting again: {error:#}"));
@@ -112,7 +136,9 @@ fn resume(run: &Run, trainer: &mut Trainer) -> Result<()> {
                 run.forget_training_settings()?;
                 bail!("{}: for `{weighting}`, {changes}", remedy())
             }
-            Resumed::SettingsDiffer(changes) | Resumed::DataDiffers(changes) => format!("Starting again: {changes}"),
+            Resumed::SettingsDiffer(changes) | Resumed::DataDiffers(changes) => {
+                format!("Starting again: {changes}")
+            }
         };
         notes.entry(note).or_default().push(weighting.name);
     }
@@ -126,7 +152,10 @@ fn state_costs(run: &Run, trainer: &Trainer, weights: &Weights) -> Result<(u64, 
     if steps == 0 {
         return Ok((0, Snapshots(wanted)));
     }
-    let sizes = weights.columns.iter().map(|column| format!("{} {:.2}", column.name, effective_sample_size(&column.weights)));
+    let sizes = weights
+        .columns
+        .iter()
+        .map(|column| format!("{} {:.2}", column.name, effective_sample_size(&column.weights)));
     run.reporter.note(&format!(
         "Effective sample size, or the share of the frames of {} episodes that a weighting in effect keeps: {}",
         weights.episodes.len(),
@@ -152,7 +181,8 @@ fn state_costs(run: &Run, trainer: &Trainer, weights: &Weights) -> Result<(u64, 
     let each = estimate.policy_bytes * weights.columns.len() as u64;
     let snapshots = wanted.min((free.saturating_sub(estimate.disk_bytes) / (2 * each).max(1)) as usize);
     if snapshots < wanted {
-        run.reporter.note(&format!("The disk has room for {snapshots} snapshots of each policy, not {wanted}"));
+        run.reporter
+            .note(&format!("The disk has room for {snapshots} snapshots of each policy, not {wanted}"));
     }
     let disk = estimate.disk_bytes + snapshots as u64 * each;
     run.reporter.note(&format!(

@@ -28,7 +28,10 @@ impl Plan {
         let info = policy.info();
         let base = info.base.filter(|_| info.needs_base || policy.has_default_architecture());
         if let (None, None, Some(unfit)) = (&config.train.init, base, info.base) {
-            reporter.note(&format!("[{}] changes the architecture, so training does not start from {unfit}", info.name));
+            reporter.note(&format!(
+                "[{}] changes the architecture, so training does not start from {unfit}",
+                info.name
+            ));
         }
         let (whole, other) =
             (["config.json", "model.safetensors"], if info.needs_base { "" } else { ", or `--init none`" });

@@ -1,6 +1,11 @@
 //! Putting policies and snapshots in the run folder, without losing one that is there.
 
-use std::{cmp::Reverse, fs::{self, File}, io::{self, BufRead, BufReader}, path::{Path, PathBuf}};
+use std::{
+    cmp::Reverse,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use awr_policy::Trainer;
@@ -36,8 +41,8 @@ pub fn publish(run: &Run, trainer: &Trainer) -> Result<Vec<PathBuf>> {
         folders.push(replace(weighting.name)?);
     }
     if trainer.export_start(&draft)? {
- replace(PRETRAINED)?;
-}
+        replace(PRETRAINED)?;
+    }
     if run.overwrite {
         remove(&earlier)?;
         // This fails unless it is empty.
@@ -51,7 +56,9 @@ pub fn publish(run: &Run, trainer: &Trainer) -> Result<Vec<PathBuf>> {
 /// Whether `folder` has every file of `other`, byte for byte.
 fn holds_same(folder: &Path, other: &Path) -> io::Result<bool> {
     if other.is_dir() {
-        let same = |entry: io::Result<fs::DirEntry>| entry.and_then(|it| holds_same(&folder.join(it.file_name()), &it.path()));
+        let same = |entry: io::Result<fs::DirEntry>| {
+            entry.and_then(|it| holds_same(&folder.join(it.file_name()), &it.path()))
+        };
         return fs::read_dir(other)?.map(same).find(|same| !matches!(same, Ok(true))).unwrap_or(Ok(true));
     }
     let (mut a, mut b) = (BufReader::new(File::open(folder)?), BufReader::new(File::open(other)?));
@@ -84,8 +91,11 @@ impl Snapshots {
             let step = path.file_name().and_then(|name| name.to_str()?.strip_prefix("step-"));
             *path != newest && step.is_some_and(|step| step.parse::<usize>().is_ok())
         };
-        let mut older = Vec::from_iter(fs::read_dir(&folder)?.flatten().map(|entry| entry.path()).filter(is_older));
-        older.sort_by_cached_key(|path| Reverse((path.metadata().and_then(|it| it.modified()).ok(), path.clone())));
+        let mut older =
+            Vec::from_iter(fs::read_dir(&folder)?.flatten().map(|entry| entry.path()).filter(is_older));
+        older.sort_by_cached_key(|path| {
+            Reverse((path.metadata().and_then(|it| it.modified()).ok(), path.clone()))
+        });
         older.iter().skip(self.0 - 1).try_for_each(|path| remove(path))
     }
 }

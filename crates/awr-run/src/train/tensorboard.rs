@@ -1,6 +1,11 @@
 //! TensorBoard's event files: its protobuf messages, each in a TFRecord.
 
-use std::{fs::{self, File}, io::Write, path::{Path, PathBuf}, time::UNIX_EPOCH};
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
 
 use anyhow::{Context, Result};
 use prost::Message;
@@ -52,21 +57,28 @@ impl Writer {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let path = folder.join(format!("events.out.tfevents.{}.{:09}", now.as_secs(), now.subsec_nanos()));
         let file = fs::create_dir_all(folder).and_then(|()| File::create(&path));
-        let mut writer = Self { file: file.with_context(|| format!("cannot write {}", path.display()))?, path };
+        let mut writer =
+            Self { file: file.with_context(|| format!("cannot write {}", path.display()))?, path };
         writer.write(0, Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
-        writer.write(first_step, Event { session_log: Some(SessionLog { status: START }), ..Event::default() })?;
+        writer.write(
+            first_step,
+            Event { session_log: Some(SessionLog { status: START }), ..Event::default() },
+        )?;
         Ok(writer)
     }
 
     pub fn add(&mut self, step: usize, scalars: &[(&str, f32)]) -> Result<()> {
-        let value = scalars.iter().map(|&(tag, simple_value)| Scalar { tag: tag.into(), simple_value }).collect();
+        let value =
+            scalars.iter().map(|&(tag, simple_value)| Scalar { tag: tag.into(), simple_value }).collect();
         self.write(step, Event { summary: Some(Summary { value }), ..Event::default() })
     }
 
     fn write(&mut self, step: usize, event: Event) -> Result<()> {
         let wall_time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         let data = Event { wall_time, step: step as u64, ..event }.encode_to_vec();
-        let checked = |bytes: &[u8]| [bytes, &crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()].concat();
+        let checked = |bytes: &[u8]| {
+            [bytes, &crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()].concat()
+        };
         let record = [checked(&(data.len() as u64).to_le_bytes()), checked(&data)].concat();
         self.file.write_all(&record).with_context(|| format!("cannot write {}", self.path.display()))
     }

@@ -4,11 +4,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use awr_reward::{Demonstration, SignalCheck, clocks, linspace_indices};
-use awr_run::{Run, tables::{Annotations, Weights}};
+use awr_run::{
+    Run,
+    tables::{Annotations, Weights},
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{marks::{Span, pauses, setbacks}, strips::{self, Strip}, weights::{self, Distribution}};
+use super::{
+    marks::{Span, pauses, setbacks},
+    strips::{self, Strip},
+    weights::{self, Distribution},
+};
 
 /// The most points on a curve.
 const POINTS: usize = 200;
@@ -43,10 +50,10 @@ pub enum Verdict {
 pub struct Row {
     /// A number in the first dataset, and `NAME:3` in another.
     id: Value,
-#[serde(skip)]
-pub name: String,
-/// Among the episodes of all datasets.
-position: usize,
+    #[serde(skip)]
+    pub name: String,
+    /// Among the episodes of all datasets.
+    position: usize,
     /// Its place in `tasks`.
     task: usize,
     frames: usize,
@@ -88,7 +95,11 @@ impl Annotated {
                 let (pauses, setbacks) = (pauses(&clock, fps), setbacks(progress));
                 let own_rows = rows_of.get(&episodes[i].identity);
                 rows.push(Row {
-                    id: if name.dataset.is_some() { json!(name.to_string()) } else { json!(name.episode_index) },
+                    id: if name.dataset.is_some() {
+                        json!(name.to_string())
+                    } else {
+                        json!(name.episode_index)
+                    },
                     name: name.to_string(),
                     position: i,
                     task,
@@ -107,7 +118,10 @@ impl Annotated {
                     prefixes: annotations.scores[i].frame_index.clone(),
                     topreward: annotations.curves[i].progress().into_iter().map(rounded).collect(),
                     progress: thinned(progress),
-                    weights: columns.iter().filter_map(|column| Some(thinned(&column.1[own_rows?.clone()]))).collect(),
+                    weights: columns
+                        .iter()
+                        .filter_map(|column| Some(thinned(&column.1[own_rows?.clone()])))
+                        .collect(),
                     strip: strips[i].take(),
                 });
             }

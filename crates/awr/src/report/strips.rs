@@ -39,7 +39,8 @@ pub fn gather(run: &Run, camera: &str, episodes: &[RunEpisode]) -> Vec<Option<St
     let strip = |episode: &RunEpisode| {
         let count = (episode.len() as f64 / run.datasets.fps() * A_SECOND).ceil() as usize;
         let frames = linspace_indices(0, episode.len() - 1, count.clamp(10, most).min(episode.len()));
-        let path = run.folder.join(format!("thumbnails/{side}/{}.jpg", video_id(&run.folder, episode, camera)?));
+        let path =
+            run.folder.join(format!("thumbnails/{side}/{}.jpg", video_id(&run.folder, episode, camera)?));
         let bytes = fs::read(&path).or_else(|_| {
             let bytes = draw(episode.frames(camera, frames.clone())?, side)?;
             write_atomically(&path, &bytes).map(|()| bytes)

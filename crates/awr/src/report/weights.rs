@@ -29,7 +29,12 @@ pub fn distributions(columns: &[(&str, &[f32])]) -> Vec<Distribution> {
             counts[((weight / largest * BINS as f32) as usize).min(BINS - 1)] += 1;
         }
         let shares = counts.iter().map(|&count| count as f32 / all.len() as f32).collect();
-        Distribution { weighting: name.into(), effective_sample_size: effective_sample_size(all), largest, shares }
+        Distribution {
+            weighting: name.into(),
+            effective_sample_size: effective_sample_size(all),
+            largest,
+            shares,
+        }
     };
     columns.iter().map(distribution).collect()
 }
