@@ -152,7 +152,8 @@ impl Run {
                 key.starts_with("annotate.") || ["precision", "dataset.task"].contains(&key)
             });
         }
-        let Some(chosen) = &self.chosen else { return Remembered { episodes: None, ..settings } };
+        settings.episodes = None;
+        let Some(chosen) = &self.chosen else { return settings };
         let episodes = self.datasets.episodes.iter().filter(|episode| chosen.0.contains(&episode.name));
         let mut episodes: BTreeMap<_, _> =
             episodes.map(|episode| (episode.identity, episode.name.clone())).collect();

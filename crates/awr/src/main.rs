@@ -28,7 +28,7 @@ fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 300_000);
     match dispatch(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if let Some(stopped) = error.downcast_ref::<Stopped>() => terminal::exit_stopped(stopped),
+        Err(error) if error.is::<Stopped>() => terminal::exit_stopped(error),
         Err(error) => {
             terminal::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE

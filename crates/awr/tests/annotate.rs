@@ -60,13 +60,13 @@ fn resumed_and_sharded_equal_whole() {
     assert!(!desk.run(&format!("{ANNOTATE} --out parts")).stderr.contains("Scoring with"));
     assert!(tables(&desk, "parts") == tables(&desk, "whole"));
 
-    fs::remove_file(desk.path("parts/annotations/episode-000001.json")).unwrap();
+    fs::remove_file(desk.path("parts/annotations").join(&desk.names("parts/annotations")[0])).unwrap();
     assert!(desk.run(&format!("{ANNOTATE} --out parts")).stderr.contains("1 episodes to score"));
     assert!(tables(&desk, "parts") == tables(&desk, "whole"));
 }
 
 #[test]
-fn annotations_of_other_settings_or_data_are_refused_and_kept() {
+fn annotations_of_other_settings_are_refused_and_kept() {
     let desk = Desk::new();
     fs::create_dir_all(desk.path("runs/demo/annotations")).unwrap();
     fs::write(desk.path("runs/demo/annotations/mine.json"), "{}").unwrap();
@@ -77,10 +77,10 @@ fn annotations_of_other_settings_or_data_are_refused_and_kept() {
     desk.refuses(&format!("{ANNOTATE} --overwrite --model ./nowhere"), &["nowhere"]);
     assert!(before == tables(&desk, "runs/demo"));
 
-    let info = String::from_utf8(desk.read("demo/meta/info.json")).unwrap();
+    let info = desk.text("demo/meta/info.json");
     fs::write(desk.path("demo/meta/info.json"), info.replace("\"fps\": 10", "\"fps\": 10.001")).unwrap();
-    desk.refuses(ANNOTATE, &["before it was edited"]);
-    desk.refuses("train demo --config quick.toml", &["before it was edited"]);
+    desk.refuses("train demo --config quick.toml", &["run `awr annotate`"]);
+    desk.run(ANNOTATE).says(&["2 episodes to score"]);
     desk.run(&format!("{ANNOTATE} --prefixes 4 --overwrite"));
     assert_eq!(desk.table("runs/demo/scores.parquet").len(), 8);
     assert_eq!(desk.read("runs/demo/annotations/mine.json"), b"{}");

@@ -22,7 +22,10 @@ fn each_command_keeps_the_page_current() {
     assert!(short.split_once("setbacks\n").unwrap().1.starts_with("3 "), "{short}");
     let page = data(&awr);
     let (annotated, worst) = (&page["annotated"], &page["annotated"]["episodes"][0]);
-    assert_eq!([&annotated["tasks"], &annotated["weights"]], [&json!([task]), &json!("planned")]);
+    assert_eq!(
+        [&annotated["tasks"], &annotated["distributions"][1]["weighting"]],
+        [&json!([task]), &json!("calibrated")]
+    );
     assert_eq!(
         [&worst["id"], &worst["verdict"], &page["training"]],
         [&json!(3), &json!("failed"), &Value::Null]
@@ -41,7 +44,7 @@ fn each_command_keeps_the_page_current() {
     run("eval", &["--experiments", "clock"]);
     let page = data(&awr);
     assert_eq!(page["evaluation"]["methods"][0]["method"], "clock");
-    assert!(page["training"].is_object() && page["annotated"]["weights"] == "trained");
+    assert!(page["training"].is_object() && page["annotated"]["distributions"][0]["weighting"] == "filtered");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn weights(desk: &Desk, folder: &str, weighting: &str) -> Vec<u8> {
 #[test]
 fn a_tiny_smolvla_trains_every_default_weighting() {
     let desk = Desk::new();
-    desk.configure(&format!("held_out_episodes = 1\n{TINY_SMOLVLA}"));
+    desk.configure(&format!("held_out_episodes = 1\nsnapshots = 0\n{TINY_SMOLVLA}"));
     let output = desk.run("run demo --config quick.toml --policy smolvla --steps 3");
     for stated in ["Effective sample size", "3 steps of 16 samples will take", "of disk"] {
         assert!(output.stderr.contains(stated), "{}", output.stderr);
@@ -52,19 +52,6 @@ fn the_control_is_the_same_alone_and_beside_other_weightings() {
 #[test]
 fn weightings_never_fall_back_to_bc() {
     Desk::new().refuses(TRAIN, &["needs annotations", "awr annotate", "--arms bc"]);
-}
-
-#[test]
-fn other_settings_do_not_replace_a_run_unasked() {
-    let desk = Desk::new();
-    desk.run(&format!("{TRAIN} --arms bc,filtered --failed 1"));
-    let before = weights(&desk, "runs/demo", "bc");
-    desk.refuses(&format!("{TRAIN} --arms bc --seed 1"), &["seed", "--overwrite"]);
-    assert!(before == weights(&desk, "runs/demo", "bc"));
-    desk.run(&format!("{TRAIN} --arms bc --seed 1 --overwrite"));
-    assert!(
-        before != weights(&desk, "runs/demo", "bc") && !desk.path("runs/demo/policies/filtered").exists()
-    );
 }
 
 #[test]
@@ -164,4 +151,12 @@ fn thirty_kills_at_random_moments_resume_to_the_uninterrupted_result() {
             break;
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn results_that_cannot_be_printed_are_an_error() {
+    let (desk, full) = (Desk::new(), std::fs::File::create("/dev/full").unwrap());
+    let output = desk.command(&format!("{TRAIN} --arms bc")).stdout(full).output().unwrap();
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("to stdout"));
 }

@@ -17,7 +17,7 @@ pub const FILE: &str = "annotations.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
-    format_version: u64,
+    pub format_version: u64,
     pub scoring: Scoring,
     /// What takes the place of `scoring`, once every episode is scored with it.
     pub pending: Option<Scoring>,

@@ -1,6 +1,8 @@
 //! Runs the binary on the demo dataset, with models small enough for a test.
 #![allow(dead_code)]
 
+mod edit;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -40,6 +42,13 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl Output {
+    /// Its notes must hold each of `words`.
+    pub fn says(&self, words: &[&str]) {
+        words.iter().for_each(|word| assert!(self.stderr.contains(word), "no {word:?} in\n{}", self.stderr));
+    }
+}
+
 /// A folder to work in. It holds a copy of the demo dataset as `demo`, and `quick.toml`.
 pub struct Desk(TempDir);
 
@@ -69,6 +78,21 @@ impl Desk {
 
     pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
+    /// What a folder holds, in order.
+    pub fn names(&self, folder: &str) -> Vec<String> {
+        let mut names = Vec::from_iter(
+            fs::read_dir(self.path(folder))
+                .unwrap()
+                .map(|entry| entry.unwrap().file_name().into_string().unwrap()),
+        );
+        names.sort();
+        names
     }
 
     pub fn table(&self, name: &str) -> Table {
