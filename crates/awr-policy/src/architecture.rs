@@ -57,6 +57,16 @@ pub enum EncoderSpec {
     },
 }
 
+impl EncoderSpec {
+    /// The side of the images that it takes.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Dinov2 { size, .. } | Self::SmolVlm { size, .. } => *size,
+            Self::PaliGemma { config, .. } => config.image_size,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenizerSpec {
     /// A Hub id or a folder.

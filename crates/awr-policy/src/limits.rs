@@ -24,7 +24,7 @@ pub fn ranges_of(table: &Array2, rows: &[usize]) -> Ranges {
 
 /// Each range with a margin on both sides: the share `own` of its span, but at least the share `typical`
 /// of the median span, since a joint that never moved will not read exactly the same tomorrow.
-fn widened(ranges: &Ranges, own: f32, typical: f32) -> impl Iterator<Item = [f32; 2]> + Clone {
+fn widened(ranges: &Ranges, own: f32, typical: f32) -> impl Iterator<Item = [f32; 2]> {
     let moving: Vec<_> = ranges.iter().map(|[low, high]| high - low).filter(|&span| span > 0.).collect();
     let least = typical * if moving.is_empty() { 1. } else { quantile(&moving, 0.5) };
     ranges.iter().map(move |&[low, high]| {
@@ -51,9 +51,13 @@ impl Limits {
         Ok(())
     }
 
-    /// Keeps each action within a quarter of its joint's demonstrated span of that range.
+    /// Each joint's demonstrated range, and a quarter of it more on either side.
+    pub fn allowed_actions(&self) -> Ranges {
+        widened(&self.action, 0.25, 0.02).collect()
+    }
+
     pub fn clamp(&self, actions: &mut Array2) {
-        for (value, [least, most]) in actions.values.iter_mut().zip(widened(&self.action, 0.25, 0.02).cycle())
+        for (value, [least, most]) in actions.values.iter_mut().zip(self.allowed_actions().into_iter().cycle())
         {
             *value = value.max(least).min(most);
         }

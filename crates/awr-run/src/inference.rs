@@ -1,9 +1,11 @@
 //! From one raw observation to one chunk of actions.
 
+mod frame;
+
 use anyhow::{Result, ensure};
 use awr_core::{Array2, Compute, PrecisionPolicy};
 use awr_data::Image;
-use awr_policy::{Camera, Observation, Policy, PolicyConfig};
+use awr_policy::{EncoderSpec, Limits, Observation, Policy, PolicyConfig};
 
 use crate::{
     config::Config,
@@ -31,7 +33,9 @@ pub enum Noise {
 /// A policy with its image encoder and its tokenizer.
 pub struct Inference {
     policy: Policy,
-    frozen: Option<FrozenEncoder>,
+    limits: Limits,
+    /// With the side of its images.
+    frozen: Option<(usize, FrozenEncoder)>,
     tokenizer: Tokenizer,
     pub precision: PrecisionPolicy,
 }
@@ -45,11 +49,14 @@ impl Inference {
         let vlm = settings.vlm().map(|name| local_folder(name, &["config.json"], reporter)).transpose()?;
         let compute = Compute::new(config.device(), config.precision, settings.info().acting);
         awr_vlm::check_device(compute.device)?;
-        let spec = settings.image_encoder(Some(&folder))?;
+        let policy = Policy::load(&folder, vlm.as_deref(), compute)?;
+        let load =
+            |spec: EncoderSpec| anyhow::Ok((spec.size(), FrozenEncoder::load(spec, compute, reporter)?));
         Ok(Self {
             tokenizer: Tokenizer::of(&settings, reporter)?,
-            frozen: spec.map(|spec| FrozenEncoder::load(spec, compute, reporter)).transpose()?,
-            policy: Policy::load(&folder, vlm.as_deref(), compute)?,
+            frozen: settings.image_encoder(Some(&folder))?.map(load).transpose()?,
+            limits: policy.limits(),
+            policy,
             precision: compute.precision,
         })
     }
@@ -62,33 +69,38 @@ impl Inference {
         self.tokenizer.is_used()
     }
 
-    /// A row per step of the chunk, in the robot's units.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// A row per step of the chunk, in the robot's units and near the demonstrated range. An observation
+    /// that is unlike anything recorded is refused.
     pub fn act(&self, raw: &RawObservation, noise: Noise) -> Result<Array2> {
+        self.limits.check(&raw.state, &raw.environment_state)?;
+        ensure!(!self.reads_task() || !raw.task.trim().is_empty(), "the prompt is empty; send the task");
         let (features, task) = (&self.features(&raw.images)?, &self.tokenizer.tokens(raw.task)?.0);
         let observation =
             Observation { state: &raw.state, environment_state: &raw.environment_state, features, task };
-        match noise {
+        let mut actions = match noise {
             Noise::Seed(seed) => self.policy.act(&observation, seed),
             Noise::Given(noise) => self.policy.act_from(&observation, &noise),
-        }
+        }?;
+        self.limits.clamp(&mut actions);
+        Ok(actions)
     }
 
     fn features(&self, images: &[Image]) -> Result<Vec<f32>> {
-        let Some(FrozenEncoder { encoder, .. }) = &self.frozen else { return Ok(vec![]) };
-        let prepare = |(Camera { name, height, width }, image): (&Camera, &Image)| {
-            // A frame of another shape shows the scene as the policy has never seen it.
-            let stretch = (image.width * height) as f64 / (image.height * width) as f64;
-            ensure!(
-                (stretch - 1.).abs() < 0.01,
-                "{name} is {} x {}, but the policy learned from {width} x {height}; send whole frames of that shape",
-                image.width,
-                image.height
-            );
-            Ok(encoder.prepare(image))
-        };
+        let Some((side, FrozenEncoder { encoder, .. })) = &self.frozen else { return Ok(vec![]) };
+        let cameras = &self.config().cameras;
+        ensure!(
+            images.len() == cameras.len(),
+            "the policy takes {} images, not {}",
+            cameras.len(),
+            images.len()
+        );
+        let prepare = |(image, camera)| Ok(encoder.prepare(&*frame::accept(image, camera, *side)?));
         rayon::scope(|_| {
-            encoder
-                .features(&self.config().cameras.iter().zip(images).map(prepare).collect::<Result<Vec<_>>>()?)
+            encoder.features(&images.iter().zip(cameras).map(prepare).collect::<Result<Vec<_>>>()?)
         })
     }
 }

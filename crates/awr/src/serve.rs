@@ -5,10 +5,11 @@
 
 mod message;
 mod observation;
+mod slots;
 
 use std::{
+    io::{Read, Write},
     net::{IpAddr, TcpListener, TcpStream},
-    sync::atomic::{AtomicUsize, Ordering},
     time::{Duration, Instant},
 };
 
@@ -16,17 +17,17 @@ use anyhow::{Context, Result, anyhow};
 use awr_run::{Config, inference::Inference};
 use clap::Args;
 use tungstenite::{
-    Error, Message,
+    Error, Message, WebSocket,
     handshake::server::{Callback, ErrorResponse, Request, Response},
     http::StatusCode,
     protocol::WebSocketConfig,
 };
 
+use self::slots::{Slot, Slots};
 use crate::terminal::{self, Terminal};
 
 /// In bytes: four raw 1080p frames fit.
 const MESSAGE_LIMIT: usize = 32 << 20;
-const CONNECTION_LIMIT: usize = 16;
 /// For a client to finish its handshake, or to take a reply.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -50,19 +51,18 @@ pub fn serve(policy: &str, address: &Address, config: &Config) -> Result<()> {
         .with_context(|| format!("cannot listen on {host} port {port}; choose another --host or --port"))?;
     terminal::result(format_args!("ws://{}", listener.local_addr()?))?;
 
-    let (policy, open) = (&policy, &AtomicUsize::new(0));
+    // Connections that have yet to say what they want have places of their own, and so displace no client.
+    let (policy, arrivals, clients) = (&policy, &Slots::default(), &Slots::default());
     std::thread::scope(|scope| {
         for stream in listener.incoming().flatten() {
-            if open.load(Ordering::Relaxed) >= CONNECTION_LIMIT {
-                terminal::note(format_args!("Refused a client: {CONNECTION_LIMIT} are connected already"));
-                continue;
-            }
-            open.fetch_add(1, Ordering::Relaxed);
+            let arrival = arrivals.take(&stream);
             scope.spawn(move || {
-                if let Err(error) = converse(stream, policy, seed) {
-                    terminal::note(format_args!("Lost a client: {error:#}"));
-                }
-                open.fetch_sub(1, Ordering::Relaxed);
+                let serve = || {
+                    let Some(socket) = arrival.and_then(|_place| greet(stream))? else { return Ok(()) };
+                    let slot = clients.take(socket.get_ref())?;
+                    converse(socket, &slot, policy, seed)
+                };
+                serve().unwrap_or_else(|error| terminal::note(format_args!("Lost a client: {error:#}")));
             });
         }
     });
@@ -83,22 +83,35 @@ impl Callback for RefuseBrowsers {
     }
 }
 
-fn converse(stream: TcpStream, policy: &Inference, mut seed: u64) -> Result<()> {
+/// `None` for a health check, which is answered as openpi's server answers it.
+fn greet(mut stream: TcpStream) -> Result<Option<WebSocket<TcpStream>>> {
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
+    let mut request = [0; 4096];
+    let length = stream.peek(&mut request).context("it sent nothing")?;
+    if request[..length].starts_with(b"GET /healthz ") {
+        // Closing with the request unread would reset the connection.
+        stream.read_exact(&mut request[..length])?;
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\nConnection: close\r\n\r\nOK\n")?;
+        return Ok(None);
+    }
     let limits =
         WebSocketConfig::default().max_message_size(Some(MESSAGE_LIMIT)).max_frame_size(Some(MESSAGE_LIMIT));
-    let mut socket = tungstenite::accept_hdr_with_config(stream, RefuseBrowsers, Some(limits))
+    let socket = tungstenite::accept_hdr_with_config(stream, RefuseBrowsers, Some(limits))
         .map_err(|error| anyhow!("no websocket handshake: {error}"))?;
-    // A robot may rest between episodes for as long as it likes.
+    // A robot may rest between episodes for as long as no other needs its place.
     socket.get_ref().set_read_timeout(None)?;
+    Ok(Some(socket))
+}
+
+fn converse(mut socket: WebSocket<TcpStream>, slot: &Slot, policy: &Inference, mut seed: u64) -> Result<()> {
     socket.send(Message::binary(rmp_serde::to_vec_named(&observation::metadata(policy))?))?;
     loop {
         let reply = match socket.read() {
             Ok(Message::Binary(bytes)) => {
                 let start = Instant::now();
-                observation::answer(policy, &bytes, seed)
+                slot.busy(|| observation::answer(policy, &bytes, seed))
                     .and_then(|actions| message::reply(&actions, start.elapsed()))
             }
             Ok(Message::Text(_)) => Err(anyhow!("send each observation as a binary msgpack message")),

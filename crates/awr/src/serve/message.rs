@@ -131,6 +131,19 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// A list, or an array of one dimension.
+    pub fn vector(&self, key: &str) -> Result<Vec<f32>> {
+        match &self.0[key] {
+            Field::Array(array) if array.shape.0.len() != 1 => {
+                bail!(
+                    "{key} has {} dimensions; send one value for each joint, in a flat array",
+                    array.shape.0.len()
+                )
+            }
+            _ => self.numbers(key),
+        }
+    }
+
     pub fn numbers(&self, key: &str) -> Result<Vec<f32>> {
         match &self.0[key] {
             Field::List(numbers) => Ok(numbers.iter().map(|&number| number as f32).collect()),

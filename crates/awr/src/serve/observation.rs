@@ -31,6 +31,7 @@ pub fn metadata(policy: &Inference) -> Value {
         "precision": policy.precision,
         "inputs": Map::from_iter(inputs(policy).into_iter().map(|(key, shape)| (key.into(), json!(shape)))),
         "actions": [settings.chunk_size(), policy.config().action_width],
+        "action_limits": policy.limits().allowed_actions(),
         "n_action_steps": settings.n_action_steps(),
     })
 }
@@ -39,8 +40,8 @@ pub fn answer(policy: &Inference, message: &[u8], seed: u64) -> Result<Array2> {
     let keys: Vec<_> = inputs(policy).into_iter().map(|(key, _)| key).collect();
     let fields = Fields::parse(message, &keys, &[NOISE])?;
     let observation = RawObservation {
-        state: fields.numbers(STATE)?,
-        environment_state: if fields.has(ENVIRONMENT) { fields.numbers(ENVIRONMENT)? } else { vec![] },
+        state: fields.vector(STATE)?,
+        environment_state: if fields.has(ENVIRONMENT) { fields.vector(ENVIRONMENT)? } else { vec![] },
         images: policy
             .config()
             .cameras
