@@ -31,7 +31,6 @@ struct Job {
     state: Array2,
     action: Array2,
     episodes: Vec<Range<usize>>,
-    held_out: Vec<Range<usize>>,
     tasks: Vec<Vec<u32>>,
     task_of_frame: Vec<usize>,
     cameras: Vec<Camera>,
@@ -75,7 +74,7 @@ fn main() -> Result<()> {
         state_names: Vec::new(),
         action_names: Vec::new(),
         episodes: job.episodes,
-        held_out: job.held_out,
+        held_out: Vec::new(),
         tasks: job.tasks.clone(),
         task_of_frame: job.task_of_frame.clone(),
         images: Some(ImageFeatures {
@@ -119,10 +118,8 @@ fn main() -> Result<()> {
         };
         actions.push(query.rows.iter().zip(&query.noise).map(act).collect::<Result<Vec<_>>>()?);
     }
-    let held_out = trainer.evaluate()?;
-    let report = json!({
-        "estimate": estimate, "draws": draws, "steps": steps, "seconds": seconds, "held_out": held_out, "actions": actions,
-    });
+    let report =
+        json!({"estimate": estimate, "draws": draws, "steps": steps, "seconds": seconds, "actions": actions});
     println!("{report}");
     Ok(())
 }

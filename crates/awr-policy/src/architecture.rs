@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use awr_core::{Role, siglip::SiglipConfig};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -32,6 +32,12 @@ pub struct PolicyInfo {
     pub(crate) shaping: &'static [&'static str],
     /// The settings that name another model. The same model may go by another name, such as a folder's.
     pub(crate) models: &'static [&'static str],
+    /// The settings that must be from 1 to 4096, besides `chunk_size`. The first is the sampler's steps.
+    pub(crate) counts: &'static [&'static str],
+    /// Whether LeRobot's pipelines for the policy have the steps for relative actions.
+    pub(crate) has_relative_steps: bool,
+    /// Parts of tensor names, each with what some checkpoints have in its place.
+    pub(crate) aliases: &'static [[&'static str; 2]],
 }
 
 /// The frozen model whose features a policy takes. A `model` is a Hub id or a folder; images are square.
@@ -64,14 +70,6 @@ pub struct TokenizerSpec {
     pub max_tokens: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Chunking {
-    pub chunk_size: usize,
-    /// How many actions of a chunk the robot executes.
-    pub n_action_steps: usize,
-    pub sampler_steps: usize,
-}
-
 /// The sizes of one frame's data.
 #[derive(Clone, Copy)]
 pub struct Widths {
@@ -83,12 +81,9 @@ pub struct Widths {
     pub action: usize,
 }
 
-/// A policy's own settings, and all that follows from them. The optimizer's are kept apart.
+/// A policy's own settings, and all that follows from them. They include `chunk_size` and `n_action_steps`;
+/// the optimizer's are kept apart.
 pub trait Architecture: Send + Sync {
-    fn info(&self) -> &'static PolicyInfo;
-
-    fn chunking(&self) -> Chunking;
-
     /// What can be refused without opening a file.
     fn check(&self) -> Result<()>;
 
@@ -115,21 +110,11 @@ pub trait Architecture: Send + Sync {
         None
     }
 
-    /// Parts of tensor names, each with what some checkpoints have in its place.
-    fn aliases(&self) -> &'static [[&'static str; 2]] {
-        &[]
-    }
-
     /// Turns our settings into those of `config.json`.
     fn export_config(&self, _config: &mut Fields) {}
 
     /// The inverse. `tokenizer` is the one that the policy's processors name.
     fn import_config(&self, _config: &mut Fields, _tokenizer: Option<String>) {}
-
-    /// Whether LeRobot's pipelines for the policy have the steps for relative actions.
-    fn has_relative_steps(&self) -> bool {
-        false
-    }
 }
 
 /// Reads one policy's settings, and gives them as fields too, with the defaults filled in.
@@ -145,11 +130,4 @@ pub fn parse<A: Architecture + Serialize + DeserializeOwned + 'static>(
 
 pub fn fields_of(settings: &impl Serialize) -> Fields {
     serde_json::to_value(settings).and_then(serde_json::from_value).expect("settings are a table")
-}
-
-pub fn check_counts(counts: &[(&str, usize)]) -> Result<()> {
-    for (name, count) in counts {
-        ensure!((1..=4096).contains(count), "{name} is {count}, but must be from 1 to 4096");
-    }
-    Ok(())
 }

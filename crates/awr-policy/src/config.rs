@@ -1,7 +1,7 @@
 //! A policy's `config.json`, in LeRobot's form.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,7 +17,7 @@ const ENVIRONMENT: &str = "observation.environment_state";
 const FORMAT_VERSION: u64 = 1;
 
 /// What a policy takes and gives.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone)]
 pub struct PolicyConfig {
     pub settings: PolicySettings,
     /// In the order in which the policy takes their features.

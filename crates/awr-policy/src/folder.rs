@@ -8,7 +8,6 @@ use burn::tensor::Tensor;
 use serde_json::Value;
 
 use crate::{
-    architecture::Fields,
     config::PolicyConfig,
     normalizer::Normalizer,
     parameters::{Layout, WEIGHTS},
@@ -29,33 +28,21 @@ impl PolicyConfig {
 }
 
 impl PolicySettings {
-    /// The settings of the policy in `folder`, which must be of this kind.
-    fn fields_in(&self, folder: &Path) -> Result<Fields> {
-        let theirs = PolicyConfig::read(folder)?.settings;
-        let (path, kind) = (folder.display(), theirs.name());
-        ensure!(kind == self.name(), "{path} holds a {kind} policy, not {}; choose {kind}", self.name());
-        Ok(theirs.fields)
-    }
-
-    /// These settings, with the architecture of the policy in `folder` wherever they have the default.
+    /// These settings, with the architecture of the policy in `folder`. Only a default may differ from that.
     pub fn with_architecture_of(&self, folder: &Path) -> Result<Self> {
-        let (mut fields, theirs) = (self.fields.clone(), self.fields_in(folder)?);
-        let defaults = Self::new(self.name(), &Value::Null)?.fields;
-        for &name in self.info().shaping.iter().chain(self.info().models) {
-            if fields[name] == defaults[name] {
-                fields[name].clone_from(&theirs[name]);
+        let (mut fields, theirs) = (self.fields.clone(), PolicyConfig::read(folder)?.settings);
+        let (path, kind, info) = (folder.display(), theirs.name(), self.info());
+        ensure!(kind == info.name, "{path} holds a {kind} policy, not {}; choose {kind}", info.name);
+        let defaults = Self::new(kind, &Value::Null)?.fields;
+        for &name in info.shaping.iter().chain(info.models) {
+            let (ours, theirs) = (&mut fields[name], &theirs.fields[name]);
+            if *ours == defaults[name] {
+                ours.clone_from(theirs);
             }
+            let fits = ours == theirs || info.models.contains(&name);
+            ensure!(fits, "{name} is {ours}, but {path} was made with {theirs}; set it to that");
         }
         fields.try_into()
-    }
-
-    pub(crate) fn check_architecture(&self, folder: &Path) -> Result<()> {
-        let theirs = self.fields_in(folder)?;
-        for &name in self.info().shaping {
-            let (ours, theirs, path) = (&self.fields[name], &theirs[name], folder.display());
-            ensure!(ours == theirs, "{name} is {ours}, but {path} was made with {theirs}; set it to that");
-        }
-        Ok(())
     }
 }
 

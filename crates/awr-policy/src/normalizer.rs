@@ -16,8 +16,6 @@ pub const EPS: f32 = 1e-8;
 /// No deviation is taken to be less than this share of its vector's median. Without a floor, one encoder
 /// tick in a joint that never moved would be a huge input. Joint units vary, so the floor is relative.
 const FLOOR: f32 = 0.01;
-/// A normalised value beyond this is worth a look.
-const OUTLIER: f32 = 10.;
 /// The most frames that the statistics of image features are taken from.
 const FEATURE_FRAMES: usize = 2048;
 
@@ -170,35 +168,19 @@ fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<usize
     (0..shared).filter(|&joint| relative.std[joint] < absolute.std[joint]).collect()
 }
 
-/// Names the joints that hardly move, and the value that lies furthest out.
+/// Names the joints that hardly move.
 pub fn notes(data: &TrainingSet, frames: &[Frame]) -> Vec<String> {
     let (rows, mut notes) = (Frame::rows(frames), Vec::new());
-    let mut furthest = (0f32, String::new());
     for (kind, table, names) in
         [("state", &data.state, &data.state_names), ("action", &data.action, &data.action_names)]
     {
-        let name = |joint: usize| {
-            format!("{kind} {}", names.get(joint).cloned().unwrap_or_else(|| joint.to_string()))
-        };
         let measured = Statistics::of_rows(table, &rows);
-        let floor = measured.floor();
-        for (joint, std) in measured.std.iter().enumerate().filter(|(_, std)| **std < floor) {
+        for joint in (0..table.width).filter(|&joint| measured.std[joint] < measured.floor()) {
+            let name = names.get(joint).cloned().unwrap_or_else(|| joint.to_string());
             notes.push(format!(
-                "{} hardly moves (deviation {std:.1e}); it is scaled by {floor:.1e}",
-                name(joint)
+                "{kind} {name} hardly moves in the recording, so the policy learns little about it"
             ));
         }
-        let mut values = table.select(&rows).values;
-        measured.floored().normalize(&mut values);
-        for (at, value) in values.iter().enumerate() {
-            if value.abs() > furthest.0 {
-                furthest = (value.abs(), name(at % table.width));
-            }
-        }
-    }
-    if let (distance @ f32::MIN_POSITIVE.., name) = furthest {
-        let advice = if distance > OUTLIER { "; check that joint for glitches or mixed units" } else { "" };
-        notes.push(format!("the largest normalised value is {distance:.1}, in {name}{advice}"));
     }
     notes
 }

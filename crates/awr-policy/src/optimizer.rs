@@ -37,14 +37,11 @@ impl Optimizer {
         let Self { optimizer_lr: lr, optimizer_betas: betas, optimizer_eps: eps, .. } = *self;
         ensure!(lr > 0. && eps > 0., "optimizer_lr ({lr}) and optimizer_eps ({eps}) must be positive");
         ensure!(
-            betas.iter().all(|beta| (0. ..1.).contains(beta)),
+            betas.iter().all(|it| (0. ..1.).contains(it)),
             "optimizer_betas are {betas:?}, not in [0, 1)"
         );
-        let (decay, last) = (self.optimizer_weight_decay, self.scheduler_decay_lr);
-        ensure!(
-            decay >= 0. && last >= 0.,
-            "optimizer_weight_decay ({decay}) and scheduler_decay_lr ({last}) must not be negative"
-        );
+        ensure!(self.optimizer_weight_decay >= 0., "optimizer_weight_decay must not be negative");
+        ensure!(self.scheduler_decay_lr >= 0., "scheduler_decay_lr must not be negative");
         ensure!(self.scheduler_decay_steps > 0, "scheduler_decay_steps must be positive");
         Ok(())
     }

@@ -169,17 +169,17 @@ pub struct Builder {
 }
 
 impl Builder {
-    fn new(backend: &Backend, source: Option<Source>, rng: Option<ChaCha8Rng>) -> Self {
+    /// Without a `seed` for fresh parameters, the network is only to act.
+    pub fn new(backend: &Backend, source: Option<Source>, seed: Option<u64>) -> Self {
         let (layout, values, used) = Default::default();
-        Self { backend: backend.clone(), source, rng, layout, values, used }
-    }
-
-    pub fn for_training(backend: &Backend, source: Option<Source>, seed: u64) -> Self {
-        Self::new(backend, source, Some(ChaCha8Rng::seed_from_u64(seed)))
-    }
-
-    pub fn for_acting(backend: &Backend, source: Source) -> Self {
-        Self::new(backend, Some(source), None)
+        Self {
+            backend: backend.clone(),
+            source,
+            rng: seed.map(ChaCha8Rng::seed_from_u64),
+            layout,
+            values,
+            used,
+        }
     }
 
     pub fn trains(&self) -> bool {
@@ -238,23 +238,15 @@ impl Builder {
     }
 
     fn push(&mut self, name: &str, shape: &[usize], values: Vec<f32>) -> Slot {
-        self.layout.parameters.push(Parameter {
-            name: name.to_owned(),
-            shape: shape.to_vec(),
-            trained: true,
-        });
+        let parameter = Parameter { name: name.into(), shape: shape.into(), trained: true };
+        self.layout.parameters.push(parameter);
         self.values.push(self.backend.tensor(values, shape[shape.len() - 1]));
         Slot(self.values.len() - 1)
     }
 
     /// An adapter for the frozen `{layer}.weight` that starts as no change.
-    pub fn adapter(
-        &mut self,
-        layer: &str,
-        [inputs, outputs]: [usize; 2],
-        rank: usize,
-        scale: f32,
-    ) -> Adapter {
+    pub fn adapter(&mut self, layer: &str, shape: [usize; 2], rank: usize, scale: f32) -> Adapter {
+        let [inputs, outputs] = shape;
         let a = self.fresh(&format!("{layer}.lora_A.weight"), &[rank, inputs], Init::FanIn(inputs));
         let b = self.fresh(&format!("{layer}.lora_B.weight"), &[outputs, rank], Init::Constant(0.));
         self.layout.adapters.push((format!("{layer}.weight"), Adapter { a, b, scale }));

@@ -39,16 +39,12 @@ impl Policy {
         let config = PolicyConfig::read(folder)?;
         let (normalizer, architecture) =
             (folder::read_normalizer(folder, &config)?, &config.settings.architecture);
-        let backend = Backend::all(compute, architecture.info().acting)?.remove(0);
-        let mut builder = Builder::for_acting(&backend, Source::policy(folder, architecture.aliases())?);
+        let backend = Backend::all(compute, config.settings.info().acting)?.remove(0);
+        let mut builder =
+            Builder::new(&backend, Some(Source::policy(folder, config.settings.info().aliases)?), None);
         let network = architecture.build(&mut builder, config.widths(normalizer.features.mean.len()), vlm)?;
-        let (_, parameters) = builder.finish()?;
-        Ok(Self {
-            config,
-            normalizer,
-            network,
-            ctx: ForwardContext { backend, parameters: parameters.into() },
-        })
+        let ctx = ForwardContext { backend, parameters: builder.finish()?.1.into() };
+        Ok(Self { config, normalizer, network, ctx })
     }
 
     pub fn config(&self) -> &PolicyConfig {
@@ -68,15 +64,9 @@ impl Policy {
     pub fn act_from(&self, observation: &Observation, noise: &[f32]) -> Result<Array2> {
         let (config, sizes, backend) = (&self.config, self.network.sizes(), &self.ctx.backend);
         let row = |name: &str, values: &[f32], width: usize| {
-            ensure!(
-                values.len() == width,
-                "the {name} has {} values, but the policy takes {width}",
-                values.len()
-            );
-            ensure!(
-                values.iter().all(|value| value.is_finite()),
-                "the {name} has a value that is not finite"
-            );
+            let (count, is_finite) = (values.len(), values.iter().all(|value| value.is_finite()));
+            ensure!(count == width, "the {name} has {count} values, but the policy takes {width}");
+            ensure!(is_finite, "the {name} has a value that is not finite");
             Ok(Array2 { width, values: values.to_vec() })
         };
         let environment_width = config.environment_width.unwrap_or(0);
@@ -89,16 +79,12 @@ impl Policy {
         let (inputs, noise) = (self.network.lay_out(&observations)?, row("noise", noise, self.noise_len())?);
         let chunk = backend.run(|| {
             let velocity = self.network.observe(backend, inputs)(self.ctx.clone());
-            to_vec(&flow::sample(
-                &velocity,
-                backend.array(noise),
-                config.settings.architecture.chunking().sampler_steps,
-            ))
+            to_vec(&flow::sample(&velocity, backend.array(noise), config.settings.sampler_steps()))
         });
         let actions =
             self.normalizer.actions(&chunk, sizes.action_width, config.action_width, observation.state);
         ensure!(
-            actions.values.iter().all(|value| value.is_finite()),
+            actions.values.iter().all(|it| it.is_finite()),
             "the policy gave an action that is not finite"
         );
         Ok(actions)

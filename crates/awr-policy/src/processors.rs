@@ -47,7 +47,7 @@ pub fn write(folder: &Path, config: &PolicyConfig, normalizer: &Normalizer) -> R
         (NORMALIZER, scaling(features)),
     ];
     let mut after = vec![(UNNORMALIZER, scaling(config.output_features())), ("device_processor", device)];
-    if config.settings.architecture.has_relative_steps() {
+    if config.settings.info().has_relative_steps {
         before.insert(5, ("relative_actions_processor", json!({"enabled": false})));
         after.insert(1, ("absolute_actions_processor", json!({"enabled": false})));
     }

@@ -1,15 +1,13 @@
 //! Which policy, with its own settings and its optimizer's.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    architecture::{
-        Architecture, EncoderSpec, Fields, Parse, PolicyInfo, TokenizerSpec, check_counts, fields_of,
-    },
+    architecture::{Architecture, EncoderSpec, Fields, PolicyInfo, TokenizerSpec, fields_of},
     optimizer::Optimizer,
     policies::POLICIES,
 };
@@ -20,33 +18,29 @@ const TYPE: &str = "type";
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "Fields", try_from = "Fields")]
 pub struct PolicySettings {
+    info: &'static PolicyInfo,
     pub(crate) architecture: Arc<dyn Architecture>,
     pub(crate) optimizer: Optimizer,
     /// Of both, and `type`.
     pub(crate) fields: Fields,
 }
 
-fn policies() -> impl Iterator<Item = (Parse, &'static PolicyInfo)> {
-    POLICIES
-        .iter()
-        .map(|&parse| (parse, parse(&Fields::new()).expect("every setting has a default").0.info()))
-}
-
 pub fn policy_names() -> Vec<&'static str> {
-    policies().map(|(_, info)| info.name).collect()
+    POLICIES.iter().map(|(info, _)| info.name).collect()
 }
 
 impl PolicySettings {
     /// The defaults of the policy of this name, changed by `table`, which may be null.
     pub fn new(name: &str, table: &Value) -> Result<Self> {
-        let (parse, info) = policies()
-            .find(|(_, info)| info.name.eq_ignore_ascii_case(name.trim()))
+        let &(info, parse) = POLICIES
+            .iter()
+            .find(|(info, _)| info.name.eq_ignore_ascii_case(name.trim()))
             .with_context(|| format!("there is no policy {name:?}; choose {}", policy_names().join(", ")))?;
         let read = |given: &Fields| {
             let ((architecture, own), optimizer) = (parse(given)?, Optimizer::deserialize(given)?);
             let fields =
                 [(TYPE.into(), info.name.into())].into_iter().chain(own).chain(fields_of(&optimizer));
-            anyhow::Ok(Self { architecture, optimizer, fields: fields.collect() })
+            anyhow::Ok(Self { info, architecture, optimizer, fields: fields.collect() })
         };
         let (name, mut settings) = (info.name, read(&fields_of(&info.optimizer))?);
         let table =
@@ -61,7 +55,10 @@ impl PolicySettings {
             settings = read(&settings.fields).with_context(|| format!("{name}'s {key} cannot be {value}"))?;
         }
         let (chunk, executed) = (settings.chunk_size(), settings.n_action_steps());
-        check_counts(&[("chunk_size", chunk)])?;
+        for (name, count) in ["chunk_size"].iter().chain(info.counts).map(|name| (name, settings.count(name)))
+        {
+            ensure!((1..=4096).contains(&count), "{name} is {count}, but must be from 1 to 4096");
+        }
         ensure!(
             (1..=chunk).contains(&executed),
             "n_action_steps ({executed}) must be from 1 to chunk_size ({chunk})"
@@ -72,7 +69,7 @@ impl PolicySettings {
     }
 
     pub fn info(&self) -> &'static PolicyInfo {
-        self.architecture.info()
+        self.info
     }
 
     pub fn name(&self) -> &'static str {
@@ -80,12 +77,20 @@ impl PolicySettings {
     }
 
     pub fn chunk_size(&self) -> usize {
-        self.architecture.chunking().chunk_size
+        self.count("chunk_size")
     }
 
     /// How many actions of a chunk the robot executes.
     pub fn n_action_steps(&self) -> usize {
-        self.architecture.chunking().n_action_steps
+        self.count("n_action_steps")
+    }
+
+    pub(crate) fn sampler_steps(&self) -> usize {
+        self.count(self.info.counts[0])
+    }
+
+    fn count(&self, name: &str) -> usize {
+        self.fields[name].as_u64().unwrap_or(0) as usize
     }
 
     pub fn uses_images(&self) -> bool {
@@ -132,17 +137,5 @@ impl TryFrom<Fields> for PolicySettings {
 impl From<PolicySettings> for Fields {
     fn from(settings: PolicySettings) -> Self {
         settings.fields
-    }
-}
-
-impl PartialEq for PolicySettings {
-    fn eq(&self, other: &Self) -> bool {
-        self.fields == other.fields
-    }
-}
-
-impl fmt::Debug for PolicySettings {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.fields.fmt(f)
     }
 }

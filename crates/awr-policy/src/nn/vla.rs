@@ -1,7 +1,7 @@
-//! What SmolVLA and pi0 have in common: the prefix of images and task, and the action expert.
+//! The network that SmolVLA and pi0 both are.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry::Vacant},
+    collections::{BTreeMap, BTreeSet},
     f64::consts::TAU,
 };
 
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     architecture::Widths,
-    network::{Inputs, Observations, Velocity},
+    network::{Conditioning, Inputs, Network, Observations, Sizes, Velocity},
     ops::{Activation, Backend, Mask, Rows},
     parameters::{Builder, ForwardContext, Init},
 };
@@ -45,32 +45,78 @@ pub fn keep_tower(builder: &mut Builder, name: &str, config: SiglipConfig) -> Re
     with_bias(siglip::POST_LAYERNORM, &[width])
 }
 
-/// Lays out each sample's image features and task embeddings.
-pub struct Prefix {
-    pub embed_tokens: LazyTensor,
-    pub width: usize,
-    /// Multiplies the image features. Task embeddings are always multiplied by the root of the width.
-    pub image_scale: f32,
-    pub max_task_tokens: usize,
+/// The sizes that both policies' settings give.
+#[derive(Clone, Copy)]
+pub struct VlaConfig {
+    pub chunk_size: usize,
     pub max_state_dim: usize,
+    pub max_action_dim: usize,
+    pub max_task_tokens: usize,
+    /// The shortest and longest period of the flow time's embedding.
+    pub periods: [f64; 2],
+    /// How the actions of a chunk see each other.
+    pub mask: Mask,
 }
 
-impl Prefix {
-    pub fn lay_out(&self, observations: &Observations) -> Result<Inputs> {
-        let (mut embeddings, task_scale) = (BTreeMap::new(), (self.width as f32).sqrt());
-        for token in observations.tasks.iter().flatten().map(|&token| token as usize) {
-            let row = self.embed_tokens.rows(token..token + 1).ok().with_context(|| {
-                format!("token {token} is not in the model's vocabulary; use the model's own tokenizer")
-            })?;
-            if let Vacant(entry) = embeddings.entry(token as u32) {
-                entry.insert(row.values()?);
-            }
+impl VlaConfig {
+    pub fn check(self, widths: Widths) -> Result<()> {
+        for (name, width, most) in
+            [("state", widths.state, self.max_state_dim), ("action", widths.action, self.max_action_dim)]
+        {
+            ensure!(width <= most, "the {name} has {width} values, but max_{name}_dim is {most}");
         }
-        let (features, limit) = (&observations.features, self.max_task_tokens);
-        let lengths: Vec<_> =
-            observations.tasks.iter().map(|task| features.width / self.width + task.len()).collect();
-        let mut x = Vec::with_capacity(lengths.iter().sum::<usize>() * self.width);
-        for (sample, task) in observations.tasks.iter().enumerate() {
+        ensure!(widths.cameras > 0, "this policy needs a camera; compact does not");
+        let [low, high] = self.periods;
+        ensure!(low > 0. && high > 0., "min_period ({low}) and max_period ({high}) must be positive");
+        Ok(())
+    }
+}
+
+/// A language model over the images and the task, one token for the state, and an expert over the actions.
+pub struct Vla {
+    pub sizes: Sizes,
+    pub embed_tokens: LazyTensor,
+    /// Multiplies the image features. Task embeddings are always multiplied by the root of the width.
+    pub image_scale: f32,
+    pub language_model: Decoder,
+    /// Whether the language model is frozen, so that one pass through it serves every weighting.
+    pub is_frozen: bool,
+    pub state_proj: Linear,
+    /// Otherwise the state goes through the language model, which passes its gradient back even if frozen.
+    pub state_in_expert: bool,
+    pub expert: Expert,
+}
+
+impl Network for Vla {
+    fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
+        let (tokens, state) = (backend.array(inputs.tokens), backend.array(inputs.state));
+        let (one_each, rows) = (Rows::uniform(inputs.lengths.len(), 1), Rows::new(inputs.lengths));
+        let prefix = move |ctx: &ForwardContext| self.language_model.begin(ctx, tokens.clone(), &rows);
+        let shared = self.is_frozen.then(|| prefix(&ForwardContext::frozen(backend)));
+        let decoder = if self.state_in_expert { &self.expert.decoder } else { &self.language_model };
+        Box::new(move |ctx| {
+            let prefix = shared.clone().unwrap_or_else(|| prefix(&ctx));
+            let cache = decoder.extend(&ctx, prefix, self.state_proj.forward(&ctx, &state), &one_each);
+            self.expert.velocity(ctx, cache)
+        })
+    }
+
+    fn lay_out(&self, Observations { state, features, tasks, .. }: &Observations) -> Result<Inputs> {
+        let (width, VlaConfig { max_task_tokens: limit, max_state_dim, .. }) =
+            (self.language_model.config.width, self.expert.config);
+        let (mut embeddings, task_scale) = (BTreeMap::new(), (width as f32).sqrt());
+        for &token in BTreeSet::from_iter(tasks.iter().flatten()) {
+            let row = self.embed_tokens.rows(token as usize..token as usize + 1).ok();
+            let unknown = || format!("token {token} is not in the model's vocabulary; use its own tokenizer");
+            embeddings.insert(token, row.with_context(unknown)?.values()?);
+        }
+        let lengths: Vec<_> = tasks.iter().map(|task| features.width / width + task.len()).collect();
+        let mut x = Vec::with_capacity(lengths.iter().sum::<usize>() * width);
+        for (sample, task) in tasks.iter().enumerate() {
             ensure!(
                 task.len() <= limit,
                 "a task has {} tokens, but tokenizer_max_length is {limit}",
@@ -79,73 +125,37 @@ impl Prefix {
             x.extend(features.row(sample).iter().map(|feature| feature * self.image_scale));
             x.extend(task.iter().flat_map(|token| &embeddings[token]).map(|value| value * task_scale));
         }
-        let state = observations.state.padded(self.max_state_dim);
-        Ok(Inputs { tokens: Array2 { width: self.width, values: x }, lengths, state })
+        Ok(Inputs { tokens: Array2 { width, values: x }, lengths, state: state.padded(max_state_dim) })
     }
-}
-
-pub fn check_widths(widths: Widths, max_state_dim: usize, max_action_dim: usize) -> Result<()> {
-    let Widths { state: state_width, action: action_width, .. } = widths;
-    ensure!(
-        state_width <= max_state_dim,
-        "the state has {state_width} values, but max_state_dim is {max_state_dim}"
-    );
-    ensure!(
-        action_width <= max_action_dim,
-        "an action has {action_width} values, but max_action_dim is {max_action_dim}"
-    );
-    ensure!(widths.cameras > 0, "this policy needs a camera; compact does not");
-    Ok(())
-}
-
-pub struct ExpertConfig {
-    pub chunk_size: usize,
-    pub max_action_dim: usize,
-    /// The shortest and longest period of the flow time's embedding.
-    pub periods: [f64; 2],
-    /// How the actions of a chunk see each other.
-    pub mask: Mask,
 }
 
 /// Predicts the velocity of a noisy chunk from the keys of all that was observed.
 pub struct Expert {
-    config: ExpertConfig,
+    config: VlaConfig,
     frequencies: Vec<f64>,
     action_in_proj: Linear,
     action_time_mlp_in: Linear,
     action_time_mlp_out: Linear,
-    pub decoder: Decoder,
+    decoder: Decoder,
     norm: NormLayer,
     action_out_proj: Linear,
 }
 
 impl Expert {
     /// `name` is the decoder's.
-    pub fn new(builder: &mut Builder, name: &str, decoder: Decoder, config: ExpertConfig) -> Result<Self> {
+    pub fn new(builder: &mut Builder, name: &str, decoder: Decoder, config: VlaConfig) -> Result<Self> {
         let (width, [shortest, longest]) = (decoder.config.width, config.periods);
-        ensure!(
-            width >= 4 && width.is_multiple_of(2),
-            "the expert's width must be even and over 2, not {width}"
-        );
-        ensure!(
-            shortest > 0. && longest > 0.,
-            "min_period ({shortest}) and max_period ({longest}) must be positive"
-        );
+        ensure!(width >= 4 && width.is_multiple_of(2), "the expert cannot be {width} wide");
         let period = |i| shortest * (longest / shortest).powf(i as f64 / (width / 2 - 1) as f64);
-        let trained = Tuning::Full(Init::Constant(0.));
+        let (trained, joints) = (Tuning::Full(Init::Constant(0.)), config.max_action_dim);
+        let mut linear = |name, shape| Linear::biased(builder, &format!("model.{name}"), shape);
         Ok(Self {
             frequencies: (0..width / 2).map(|i| TAU / period(i)).collect(),
-            action_in_proj: Linear::biased(builder, "model.action_in_proj", [config.max_action_dim, width])?
-                .exact(),
-            action_time_mlp_in: Linear::biased(builder, "model.action_time_mlp_in", [2 * width, width])?,
-            action_time_mlp_out: Linear::biased(builder, "model.action_time_mlp_out", [width, width])?,
+            action_in_proj: linear("action_in_proj", [joints, width])?.exact(),
+            action_time_mlp_in: linear("action_time_mlp_in", [2 * width, width])?,
+            action_time_mlp_out: linear("action_time_mlp_out", [width, width])?,
             norm: NormLayer::rms(builder, &format!("{name}.norm"), width, decoder.config.norm, trained)?,
-            action_out_proj: Linear::biased(
-                builder,
-                "model.action_out_proj",
-                [width, config.max_action_dim],
-            )?
-            .exact(),
+            action_out_proj: Linear::biased(builder, "model.action_out_proj", [width, joints])?.exact(),
             decoder,
             config,
         })
@@ -163,9 +173,9 @@ impl Expert {
         per_sample.repeat_dim(1, steps).reshape([times.len() * steps, width])
     }
 
-    pub fn velocity(&self, ctx: ForwardContext, cache: KvCache) -> Velocity<'_> {
+    fn velocity(&self, ctx: ForwardContext, cache: KvCache) -> Velocity<'_> {
         let cache = self.decoder.project(&ctx, cache);
-        let ExpertConfig { chunk_size, max_action_dim, mask, .. } = self.config;
+        let VlaConfig { chunk_size, max_action_dim, mask, .. } = self.config;
         Box::new(move |x_t, times| {
             let (shape, rows) = (x_t.dims(), Rows::uniform(times.len(), chunk_size));
             let x =

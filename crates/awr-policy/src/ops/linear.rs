@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use awr_kernels::{Epilogue, Packed, Precision, matmul};
+use awr_kernels::{Epilogue, Matrix as Operand, Packed, Precision, matmul};
 use burn::tensor::Tensor;
 
 use super::{
@@ -66,11 +66,7 @@ impl Backend {
     }
 }
 
-pub(super) fn pack_and_matmul(
-    a: awr_kernels::Matrix,
-    b: awr_kernels::Matrix,
-    precision: Precision,
-) -> Vec<f32> {
+pub(super) fn pack_and_matmul(a: Operand, b: Operand, precision: Precision) -> Vec<f32> {
     matmul(a, &Packed::new(b, precision), Epilogue::default())
 }
 

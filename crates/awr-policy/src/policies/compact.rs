@@ -8,7 +8,7 @@ use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, Widths, check_counts},
+    architecture::{Architecture, EncoderSpec, PolicyInfo, Widths},
     network::{Conditioning, Inputs, Network, Observations, Sizes},
     nn::layers::{Linear, NormLayer},
     ops::{Activation, Backend},
@@ -16,7 +16,7 @@ use crate::{
     parameters::Builder,
 };
 
-const INFO: PolicyInfo = PolicyInfo {
+pub const INFO: PolicyInfo = PolicyInfo {
     name: "compact",
     base: None,
     needs_base: false,
@@ -35,6 +35,9 @@ const INFO: PolicyInfo = PolicyInfo {
     },
     shaping: &["width", "blocks", "vision_model"],
     models: &[],
+    counts: &["num_steps", "image_size"],
+    has_relative_steps: false,
+    aliases: &[],
 };
 
 /// The flow time enters as the sine and cosine of itself times 1/2, 1, 2, and so on.
@@ -73,24 +76,36 @@ impl Default for Settings {
 }
 
 impl Architecture for Settings {
-    fn info(&self) -> &'static PolicyInfo {
-        &INFO
-    }
-
-    fn chunking(&self) -> Chunking {
-        let Self { chunk_size, n_action_steps, num_steps: sampler_steps, .. } = *self;
-        Chunking { chunk_size, n_action_steps, sampler_steps }
-    }
-
     fn check(&self) -> Result<()> {
         let Self { width, blocks, .. } = *self;
         ensure!((1..=8192).contains(&width), "width is {width}, but must be from 1 to 8192");
         ensure!(blocks <= 64, "blocks is {blocks}, but must be at most 64");
-        check_counts(&[("num_steps", self.num_steps), ("image_size", self.image_size)])
+        Ok(())
     }
 
     fn build(&self, builder: &mut Builder, widths: Widths, _: Option<&Path>) -> Result<Box<dyn Network>> {
-        Ok(Box::new(Compact::new(builder, self, widths)?))
+        let Self { width, blocks, .. } = *self;
+        let chunk = self.chunk_size * widths.action;
+        let inputs = widths.state + widths.environment + widths.features + chunk + 2 * OCTAVES;
+        let floats_per_sample = 2 * inputs + 4 * width * (blocks + 1);
+
+        let input = Linear::biased(builder, "input", [inputs, width])?.exact();
+        let block = |i| {
+            Ok(Block {
+                norm: NormLayer::layer(builder, &format!("blocks.{i}.norm"), width)?,
+                fc1: Linear::biased(builder, &format!("blocks.{i}.fc1"), [width, width])?,
+                fc2: Linear::biased(builder, &format!("blocks.{i}.fc2"), [width, width])?,
+            })
+        };
+        let blocks = (0..blocks).map(block).collect::<Result<_>>()?;
+        let output = Linear::biased(builder, "output", [width, chunk])?.exact();
+        let sizes = Sizes {
+            features: widths.features,
+            action_width: widths.action,
+            floats_per_sample,
+            backward_through_frozen: false,
+        };
+        Ok(Box::new(Compact { sizes, input, blocks, output }))
     }
 
     fn image_encoder(&self, _: Option<&Path>) -> Result<EncoderSpec> {
@@ -117,33 +132,6 @@ struct Compact {
     input: Linear,
     blocks: Vec<Block>,
     output: Linear,
-}
-
-impl Compact {
-    fn new(builder: &mut Builder, settings: &Settings, widths: Widths) -> Result<Self> {
-        let Settings { width, blocks, .. } = *settings;
-        let chunk = settings.chunk_size * widths.action;
-        let inputs = widths.state + widths.environment + widths.features + chunk + 2 * OCTAVES;
-        let floats_per_sample = 2 * inputs + 4 * width * (blocks + 1);
-
-        let input = Linear::biased(builder, "input", [inputs, width])?.exact();
-        let block = |i| {
-            Ok(Block {
-                norm: NormLayer::layer(builder, &format!("blocks.{i}.norm"), width)?,
-                fc1: Linear::biased(builder, &format!("blocks.{i}.fc1"), [width, width])?,
-                fc2: Linear::biased(builder, &format!("blocks.{i}.fc2"), [width, width])?,
-            })
-        };
-        let blocks = (0..blocks).map(block).collect::<Result<_>>()?;
-        let output = Linear::biased(builder, "output", [width, chunk])?.exact();
-        let sizes = Sizes {
-            features: widths.features,
-            action_width: widths.action,
-            floats_per_sample,
-            backward_through_frozen: false,
-        };
-        Ok(Self { sizes, input, blocks, output })
-    }
 }
 
 fn embed_time(backend: &Backend, times: &[f32]) -> Tensor<2> {

@@ -1,11 +1,11 @@
-//! The policies. Each is a module whose `Settings` implement [`Architecture`](crate::architecture::Architecture).
+//! The policies. Each is a module with an `INFO`, and `Settings` that implement `Architecture`.
 
-use crate::architecture::{Parse, parse};
+use crate::architecture::{Parse, PolicyInfo, parse};
 
 macro_rules! policies {
     ($($module:ident),+) => {
         $(mod $module;)+
-        pub const POLICIES: &[Parse] = &[$(parse::<$module::Settings>),+];
+        pub const POLICIES: &[(&PolicyInfo, Parse)] = &[$((&$module::INFO, parse::<$module::Settings>)),+];
     };
 }
 

@@ -11,18 +11,16 @@ use awr_kernels::Heads;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    architecture::{
-        Architecture, Chunking, EncoderSpec, Fields, PolicyInfo, TokenizerSpec, Widths, check_counts,
-    },
-    network::{Conditioning, Inputs, Network, Observations, Sizes},
+    architecture::{Architecture, EncoderSpec, Fields, PolicyInfo, TokenizerSpec, Widths},
+    network::{Network, Sizes},
     nn::{
         decoder::{Decoder, DecoderConfig},
         layers::{Linear, Tuning},
-        vla::{Expert, ExpertConfig, Prefix, check_widths, keep_tower},
+        vla::{Expert, Vla, VlaConfig, keep_tower},
     },
-    ops::{Activation, Backend, Mask, Norm, Rows},
+    ops::{Activation, Mask, Norm},
     optimizer::Optimizer,
-    parameters::{Builder, ForwardContext, Init, Source, WEIGHTS},
+    parameters::{Builder, Init, Source, WEIGHTS},
 };
 
 const PALIGEMMA: &str = "model.paligemma_with_expert.paligemma.";
@@ -32,7 +30,7 @@ const EXPERT: &str = "model.paligemma_with_expert.gemma_expert";
 /// What LeRobot's config calls `tokenizer_name`.
 const TOKENIZER: &str = "text_tokenizer_name";
 
-const INFO: PolicyInfo = PolicyInfo {
+pub const INFO: PolicyInfo = PolicyInfo {
     name: "pi0",
     base: Some("lerobot/pi0_base"),
     needs_base: true,
@@ -56,6 +54,17 @@ const INFO: PolicyInfo = PolicyInfo {
         "max_period",
     ],
     models: &["tokenizer_name"],
+    counts: &["num_inference_steps", "max_state_dim", "max_action_dim", "tokenizer_max_length"],
+    has_relative_steps: true,
+    aliases: &[
+        // LeRobot 0.6 and older.
+        [".vision_tower.", ".vision_tower.vision_model."],
+        // openpi's conversions have the tied embeddings only as the head, and no outer module.
+        ["model.language_model.embed_tokens", "lm_head"],
+        ["model.paligemma_with", "paligemma_with"],
+        ["model.state_", "state_"],
+        ["model.action_", "action_"],
+    ],
 };
 
 /// The names and defaults are LeRobot's, except for `tokenizer_name` and the adapters'.
@@ -118,15 +127,6 @@ impl Default for Settings {
 const IN_FULL: Tuning = Tuning::Full(Init::Constant(0.));
 
 impl Architecture for Settings {
-    fn info(&self) -> &'static PolicyInfo {
-        &INFO
-    }
-
-    fn chunking(&self) -> Chunking {
-        let Self { chunk_size, n_action_steps, num_inference_steps: sampler_steps, .. } = *self;
-        Chunking { chunk_size, n_action_steps, sampler_steps }
-    }
-
     fn check(&self) -> Result<()> {
         let Self { train_expert_only, lora_rank: rank, lora_alpha: alpha, .. } = *self;
         ensure!(rank <= 1024, "lora_rank is {rank}, but must be at most 1024");
@@ -135,22 +135,69 @@ impl Architecture for Settings {
             rank == 0 || !train_expert_only,
             "lora_rank ({rank}) trains the language layers, and train_expert_only (true) forbids it; drop one"
         );
-        check_counts(&[
-            ("num_inference_steps", self.num_inference_steps),
-            ("max_state_dim", self.max_state_dim),
-            ("max_action_dim", self.max_action_dim),
-            ("tokenizer_max_length", self.tokenizer_max_length),
-        ])
+        Ok(())
     }
 
     fn build(&self, builder: &mut Builder, widths: Widths, _: Option<&Path>) -> Result<Box<dyn Network>> {
-        Ok(Box::new(Pi0::new(builder, self, widths)?))
+        let Self { chunk_size, max_state_dim, max_action_dim, tokenizer_max_length: max_task_tokens, .. } =
+            *self;
+        let (periods, mask) = ([self.min_period, self.max_period], Mask::Full);
+        let config = VlaConfig { chunk_size, max_state_dim, max_action_dim, max_task_tokens, periods, mask };
+        config.check(widths)?;
+        let tuning = if builder.trains() { self.language_tuning() } else { Tuning::Frozen };
+        let name = |part: &str| format!("{PALIGEMMA}{part}");
+        let (language_name, expert_name) = (name("model.language_model"), format!("{EXPERT}.model"));
+
+        let source = builder.source()?;
+        let tower = self.tower(source)?;
+        let image_tokens = widths.cameras * (tower.image_size / tower.patch_size).pow(2);
+        let prefix_tokens = image_tokens + max_task_tokens;
+        let language = gemma_sizes(source, &language_name, prefix_tokens + 1 + chunk_size)?;
+        let own = gemma_sizes(source, &expert_name, language.positions)?;
+        // The two attend to each other's keys, layer by layer.
+        let narrow = DecoderConfig { width: own.width, mlp_width: own.mlp_width, ..language };
+        let ([vocabulary, _], width) = (source.shape(&name("lm_head.weight"))?, language.width);
+
+        keep_tower(builder, TOWER, tower)?;
+        builder.keep(&format!("{PROJECTOR}.weight"), &[width, tower.hidden_size])?;
+        builder.keep(&format!("{PROJECTOR}.bias"), &[width])?;
+        builder.keep(&format!("{language_name}.norm.weight"), &[width])?;
+        builder.keep(&name("lm_head.weight"), &[vocabulary, width])?;
+        builder.keep(&format!("{EXPERT}.lm_head.weight"), &[vocabulary, narrow.width])?;
+        let embed_tokens =
+            builder.keep(&format!("{language_name}.embed_tokens.weight"), &[vocabulary, width])?;
+        let language_model = Decoder::new(builder, &language_name, language, tuning, |_| false)?;
+
+        let state_proj = Linear::biased(builder, "model.state_proj", [max_state_dim, narrow.width])?.exact();
+        let decoder = Decoder::new(builder, &expert_name, narrow, IN_FULL, |_| false)?;
+        let expert = Expert::new(builder, &expert_name, decoder, config)?;
+
+        let is_frozen = matches!(tuning, Tuning::Frozen);
+        let layers_kept = if is_frozen { 1 } else { language.layers };
+        let sizes = Sizes {
+            features: image_tokens * width,
+            action_width: max_action_dim,
+            floats_per_sample: prefix_tokens
+                * (language.cache_floats() + layers_kept * language.layer_floats())
+                + (1 + chunk_size) * narrow.layers * narrow.layer_floats(),
+            backward_through_frozen: !is_frozen,
+        };
+        Ok(Box::new(Vla {
+            sizes,
+            embed_tokens,
+            image_scale: 1.,
+            language_model,
+            is_frozen,
+            state_proj,
+            state_in_expert: true,
+            expert,
+        }))
     }
 
     /// The tower is in the checkpoint, whose config gives no sizes.
     fn image_encoder(&self, checkpoint: Option<&Path>) -> Result<EncoderSpec> {
         let folder = checkpoint.context("pi0 needs a checkpoint to start from; name one with --init")?;
-        let source = Source::policy(folder, self.aliases())?;
+        let source = Source::policy(folder, INFO.aliases)?;
         let (config, [token_width, _]) =
             (self.tower(&source)?, source.shape(&format!("{PROJECTOR}.weight"))?);
         let in_file = |module: &str, tensor: &str| {
@@ -165,18 +212,6 @@ impl Architecture for Settings {
         Some(TokenizerSpec { model: self.tokenizer_name.clone(), max_tokens: self.tokenizer_max_length })
     }
 
-    fn aliases(&self) -> &'static [[&'static str; 2]] {
-        &[
-            // LeRobot 0.6 and older.
-            [".vision_tower.", ".vision_tower.vision_model."],
-            // openpi's conversions have the tied embeddings only as the head, and no outer module.
-            ["model.language_model.embed_tokens", "lm_head"],
-            ["model.paligemma_with", "paligemma_with"],
-            ["model.state_", "state_"],
-            ["model.action_", "action_"],
-        ]
-    }
-
     fn export_config(&self, config: &mut Fields) {
         config.retain(|name, _| name != "tokenizer_name" && !name.starts_with("lora_"));
         config.insert(TOKENIZER.into(), self.tokenizer_name.clone().into());
@@ -186,10 +221,6 @@ impl Architecture for Settings {
     fn import_config(&self, config: &mut Fields, tokenizer: Option<String>) {
         let name = tokenizer.map(Into::into).or_else(|| config.get(TOKENIZER).cloned());
         config.extend(name.map(|name| ("tokenizer_name".into(), name)));
-    }
-
-    fn has_relative_steps(&self) -> bool {
-        true
     }
 }
 
@@ -249,93 +280,4 @@ fn gemma_sizes(source: &Source, name: &str, positions: usize) -> Result<DecoderC
         activation: Activation::GELU,
         positions,
     })
-}
-
-struct Pi0 {
-    sizes: Sizes,
-    prefix: Prefix,
-    language_model: Decoder,
-    /// Whether the language model is frozen, so that one pass through it serves every weighting.
-    shared: bool,
-    state_proj: Linear,
-    expert: Expert,
-}
-
-impl Pi0 {
-    fn new(builder: &mut Builder, settings: &Settings, widths: Widths) -> Result<Self> {
-        let Settings { chunk_size, max_state_dim, max_action_dim, tokenizer_max_length, .. } = *settings;
-        check_widths(widths, max_state_dim, max_action_dim)?;
-        let tuning = if builder.trains() { settings.language_tuning() } else { Tuning::Frozen };
-        let name = |part: &str| format!("{PALIGEMMA}{part}");
-        let (language_name, expert_name) = (name("model.language_model"), format!("{EXPERT}.model"));
-
-        let source = builder.source()?;
-        let tower = settings.tower(source)?;
-        let image_tokens = widths.cameras * (tower.image_size / tower.patch_size).pow(2);
-        let prefix_tokens = image_tokens + tokenizer_max_length;
-        let language = gemma_sizes(source, &language_name, prefix_tokens + 1 + chunk_size)?;
-        let own = gemma_sizes(source, &expert_name, language.positions)?;
-        // The two attend to each other's keys, layer by layer.
-        let narrow = DecoderConfig { width: own.width, mlp_width: own.mlp_width, ..language };
-        let ([vocabulary, _], width) = (source.shape(&name("lm_head.weight"))?, language.width);
-
-        keep_tower(builder, TOWER, tower)?;
-        builder.keep(&format!("{PROJECTOR}.weight"), &[width, tower.hidden_size])?;
-        builder.keep(&format!("{PROJECTOR}.bias"), &[width])?;
-        builder.keep(&format!("{language_name}.norm.weight"), &[width])?;
-        builder.keep(&name("lm_head.weight"), &[vocabulary, width])?;
-        builder.keep(&format!("{EXPERT}.lm_head.weight"), &[vocabulary, narrow.width])?;
-        let embed_tokens =
-            builder.keep(&format!("{language_name}.embed_tokens.weight"), &[vocabulary, width])?;
-        let prefix = Prefix {
-            embed_tokens,
-            width,
-            image_scale: 1.,
-            max_task_tokens: tokenizer_max_length,
-            max_state_dim,
-        };
-        let language_model = Decoder::new(builder, &language_name, language, tuning, |_| false)?;
-
-        let state_proj = Linear::biased(builder, "model.state_proj", [max_state_dim, narrow.width])?.exact();
-        let decoder = Decoder::new(builder, &expert_name, narrow, IN_FULL, |_| false)?;
-        let periods = [settings.min_period, settings.max_period];
-        let config = ExpertConfig { chunk_size, max_action_dim, periods, mask: Mask::Full };
-        let expert = Expert::new(builder, &expert_name, decoder, config)?;
-
-        let shared = matches!(tuning, Tuning::Frozen);
-        let layers_kept = if shared { 1 } else { language.layers };
-        let sizes = Sizes {
-            features: image_tokens * width,
-            action_width: max_action_dim,
-            floats_per_sample: prefix_tokens
-                * (language.cache_floats() + layers_kept * language.layer_floats())
-                + (1 + chunk_size) * narrow.layers * narrow.layer_floats(),
-            backward_through_frozen: !shared,
-        };
-        Ok(Self { sizes, prefix, language_model, shared, state_proj, expert })
-    }
-}
-
-impl Network for Pi0 {
-    fn sizes(&self) -> Sizes {
-        self.sizes
-    }
-
-    fn lay_out(&self, observations: &Observations) -> Result<Inputs> {
-        self.prefix.lay_out(observations)
-    }
-
-    fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
-        let (tokens, state, rows) =
-            (backend.array(inputs.tokens), backend.array(inputs.state), Rows::new(inputs.lengths));
-        let one_each = Rows::uniform(rows.samples(), 1);
-        let read = move |ctx: &ForwardContext| self.language_model.begin(ctx, tokens.clone(), &rows);
-        let shared = self.shared.then(|| read(&ForwardContext::frozen(backend)));
-        Box::new(move |ctx| {
-            let prefix = shared.clone().unwrap_or_else(|| read(&ctx));
-            let token = self.state_proj.forward(&ctx, &state);
-            let cache = self.expert.decoder.extend(&ctx, prefix, token, &one_each);
-            self.expert.velocity(ctx, cache)
-        })
-    }
 }

@@ -8,23 +8,23 @@ use awr_kernels::Heads;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, TokenizerSpec, Widths, check_counts},
-    network::{Conditioning, Inputs, Network, Observations, Sizes},
+    architecture::{Architecture, EncoderSpec, PolicyInfo, TokenizerSpec, Widths},
+    network::{Network, Sizes},
     nn::{
         decoder::{Decoder, DecoderConfig},
         layers::{Linear, Tuning},
-        vla::{Expert, ExpertConfig, Prefix, check_widths, keep_tower},
+        vla::{Expert, Vla, VlaConfig, keep_tower},
     },
-    ops::{Activation, Backend, Mask, Norm, Rows},
+    ops::{Activation, Mask, Norm},
     optimizer::Optimizer,
-    parameters::{Builder, ForwardContext, Init, WEIGHTS},
+    parameters::{Builder, Init, WEIGHTS},
 };
 
 /// In a SmolVLA checkpoint, SmolVLM2's own tensor names follow this.
 const VLM_PREFIX: &str = "model.vlm_with_expert.vlm.";
 const EXPERT: &str = "model.vlm_with_expert.lm_expert";
 
-const INFO: PolicyInfo = PolicyInfo {
+pub const INFO: PolicyInfo = PolicyInfo {
     name: "smolvla",
     base: Some("lerobot/smolvla_base"),
     needs_base: false,
@@ -44,6 +44,9 @@ const INFO: PolicyInfo = PolicyInfo {
         "max_period",
     ],
     models: &["vlm_model_name"],
+    counts: &["num_steps", "max_state_dim", "max_action_dim", "tokenizer_max_length"],
+    has_relative_steps: false,
+    aliases: &[],
 };
 
 /// The names and defaults are LeRobot's.
@@ -104,33 +107,70 @@ impl Default for Settings {
 }
 
 impl Architecture for Settings {
-    fn info(&self) -> &'static PolicyInfo {
-        &INFO
-    }
-
-    fn chunking(&self) -> Chunking {
-        let Self { chunk_size, n_action_steps, num_steps: sampler_steps, .. } = *self;
-        Chunking { chunk_size, n_action_steps, sampler_steps }
-    }
-
     fn check(&self) -> Result<()> {
         let ([width, height], multiplier) = (self.resize_imgs_with_padding, self.expert_width_multiplier);
-        ensure!(width == height, "resize_imgs_with_padding is [{width}, {height}], but must be a square");
+        let is_square = width == height && (1..=4096).contains(&width);
+        ensure!(
+            is_square,
+            "resize_imgs_with_padding is [{width}, {height}], not a square of 1 to 4096 a side"
+        );
         ensure!(
             multiplier > 0. && multiplier <= 4.,
             "expert_width_multiplier is {multiplier}, but must be in (0, 4]"
         );
-        check_counts(&[
-            ("num_steps", self.num_steps),
-            ("max_state_dim", self.max_state_dim),
-            ("max_action_dim", self.max_action_dim),
-            ("tokenizer_max_length", self.tokenizer_max_length),
-            ("resize_imgs_with_padding", width),
-        ])
+        Ok(())
     }
 
     fn build(&self, builder: &mut Builder, widths: Widths, vlm: Option<&Path>) -> Result<Box<dyn Network>> {
-        Ok(Box::new(SmolVla::new(builder, self, widths, vlm)?))
+        let Self { chunk_size, max_state_dim, max_action_dim, tokenizer_max_length: max_task_tokens, .. } =
+            *self;
+        let (periods, mask) = ([self.min_period, self.max_period], Mask::Causal);
+        let config = VlaConfig { chunk_size, max_state_dim, max_action_dim, max_task_tokens, periods, mask };
+        config.check(widths)?;
+        let vlm_folder = vlm.with_context(|| format!("smolvla needs {}", self.vlm_model_name))?;
+        let vlm: VlmConfig = read_json(&vlm_folder.join("config.json"))?;
+        let image_tokens = widths.cameras * self.tokens_per_image(&vlm)?;
+        let text = self.language_model(&vlm.text_config, image_tokens)?;
+        let (width, vocabulary) = (text.width, vlm.text_config.vocab_size);
+
+        let name = |part: &str| format!("{VLM_PREFIX}{part}");
+        keep_tower(builder, &name("model.vision_model"), vlm.vision_config)?;
+        let shuffled = vlm.vision_config.hidden_size * vlm.scale_factor.pow(2);
+        builder.keep(&name("model.connector.modality_projection.proj.weight"), &[width, shuffled])?;
+        builder.keep(&name("model.text_model.norm.weight"), &[width])?;
+        builder.keep(&name("lm_head.weight"), &[vocabulary, width])?;
+        let embed_tokens =
+            builder.keep(&name("model.text_model.embed_tokens.weight"), &[vocabulary, width])?;
+        let language_model =
+            Decoder::new(builder, &name("model.text_model"), text, Tuning::Frozen, |_| false)?;
+
+        let state_proj = Linear::biased(builder, "model.state_proj", [max_state_dim, width])?.exact();
+        if !self.train_state_proj {
+            builder.hold("model.state_proj.");
+        }
+        let narrow = self.expert(text)?;
+        let fresh = Tuning::Full(Init::Normal(vlm.text_config.initializer_range.unwrap_or(0.02)));
+        let decoder = Decoder::new(builder, EXPERT, narrow, fresh, |layer| self.is_cross_attention(layer))?;
+        let expert = Expert::new(builder, EXPERT, decoder, config)?;
+
+        let prefix_tokens = image_tokens + max_task_tokens;
+        let sizes = Sizes {
+            features: image_tokens * width,
+            action_width: max_action_dim,
+            floats_per_sample: prefix_tokens * (2 * text.cache_floats() + text.layer_floats())
+                + text.layers * (text.layer_floats() + chunk_size * narrow.layer_floats()),
+            backward_through_frozen: self.train_state_proj,
+        };
+        Ok(Box::new(Vla {
+            sizes,
+            embed_tokens,
+            image_scale: (width as f32).sqrt(),
+            language_model,
+            is_frozen: true,
+            state_proj,
+            state_in_expert: false,
+            expert,
+        }))
     }
 
     fn image_encoder(&self, checkpoint: Option<&Path>) -> Result<EncoderSpec> {
@@ -221,91 +261,5 @@ impl Settings {
         let own_turn =
             positive(self.self_attn_every_n_layers).is_some_and(|every| layer.is_multiple_of(every));
         self.attention_mode == AttentionMode::CrossAttn && !own_turn
-    }
-}
-
-struct SmolVla {
-    sizes: Sizes,
-    prefix: Prefix,
-    text_model: Decoder,
-    state_proj: Linear,
-    expert: Expert,
-}
-
-impl SmolVla {
-    fn new(
-        builder: &mut Builder,
-        settings: &Settings,
-        widths: Widths,
-        vlm_folder: Option<&Path>,
-    ) -> Result<Self> {
-        let Settings { chunk_size, max_state_dim, max_action_dim, .. } = *settings;
-        check_widths(widths, max_state_dim, max_action_dim)?;
-        let vlm_folder = vlm_folder.with_context(|| format!("smolvla needs {}", settings.vlm_model_name))?;
-        let vlm: VlmConfig = read_json(&vlm_folder.join("config.json"))?;
-        let image_tokens = widths.cameras * settings.tokens_per_image(&vlm)?;
-        let text = settings.language_model(&vlm.text_config, image_tokens)?;
-        let (width, vocabulary) = (text.width, vlm.text_config.vocab_size);
-
-        let name = |part: &str| format!("{VLM_PREFIX}{part}");
-        keep_tower(builder, &name("model.vision_model"), vlm.vision_config)?;
-        let shuffled = vlm.vision_config.hidden_size * vlm.scale_factor.pow(2);
-        builder.keep(&name("model.connector.modality_projection.proj.weight"), &[width, shuffled])?;
-        builder.keep(&name("model.text_model.norm.weight"), &[width])?;
-        builder.keep(&name("lm_head.weight"), &[vocabulary, width])?;
-        let prefix = Prefix {
-            embed_tokens: builder
-                .keep(&name("model.text_model.embed_tokens.weight"), &[vocabulary, width])?,
-            width,
-            image_scale: (width as f32).sqrt(),
-            max_task_tokens: settings.tokenizer_max_length,
-            max_state_dim,
-        };
-        let text_model = Decoder::new(builder, &name("model.text_model"), text, Tuning::Frozen, |_| false)?;
-
-        let state_proj = Linear::biased(builder, "model.state_proj", [max_state_dim, width])?.exact();
-        if !settings.train_state_proj {
-            builder.hold("model.state_proj.");
-        }
-        let narrow = settings.expert(text)?;
-        let fresh = Tuning::Full(Init::Normal(vlm.text_config.initializer_range.unwrap_or(0.02)));
-        let decoder =
-            Decoder::new(builder, EXPERT, narrow, fresh, |layer| settings.is_cross_attention(layer))?;
-        let periods = [settings.min_period, settings.max_period];
-        let config = ExpertConfig { chunk_size, max_action_dim, periods, mask: Mask::Causal };
-        let expert = Expert::new(builder, EXPERT, decoder, config)?;
-
-        let prefix_tokens = image_tokens + settings.tokenizer_max_length;
-        let sizes = Sizes {
-            features: image_tokens * width,
-            action_width: max_action_dim,
-            floats_per_sample: prefix_tokens * (2 * text.cache_floats() + text.layer_floats())
-                + text.layers * (text.layer_floats() + chunk_size * narrow.layer_floats()),
-            backward_through_frozen: settings.train_state_proj,
-        };
-        Ok(Self { sizes, prefix, text_model, state_proj, expert })
-    }
-}
-
-impl Network for SmolVla {
-    fn sizes(&self) -> Sizes {
-        self.sizes
-    }
-
-    fn lay_out(&self, observations: &Observations) -> Result<Inputs> {
-        self.prefix.lay_out(observations)
-    }
-
-    fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
-        let (rows, state) = (Rows::new(inputs.lengths), backend.array(inputs.state));
-        let prefix =
-            self.text_model.begin(&ForwardContext::frozen(backend), backend.array(inputs.tokens), &rows);
-        let one_each = Rows::uniform(rows.samples(), 1);
-        Box::new(move |ctx| {
-            // The state token goes through the frozen layers, which pass its gradient back to `state_proj`.
-            let token = self.state_proj.forward(&ctx, &state);
-            let cache = self.text_model.extend(&ctx, prefix.clone(), token, &one_each);
-            self.expert.velocity(ctx, cache)
-        })
     }
 }

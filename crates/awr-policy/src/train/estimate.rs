@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     examples::Images,
-    trainer::{Trainer, update},
+    trainer::{Trainer, WeightingStep, update},
 };
 
 /// What the trial's pass may hold on a CPU. That bounds its time too.
@@ -39,12 +39,9 @@ impl Trainer {
         let (parameters, sizes) = (self.parameter_bytes(), self.networks[0].sizes());
         let frozen = self.layout.frozen * backend.bytes_per_frozen_weight(sizes.backward_through_frozen);
         let passes = if settings.side_by_side { weightings } else { 1 };
-        let accumulating = if settings.micro_batch_size * self.backends.len() < settings.batch_size {
-            parameters
-        } else {
-            0
-        };
-        let pass = settings.micro_batch_size * self.bytes_per_sample() + accumulating;
+        let accumulates = settings.micro_batch_size * self.backends.len() < settings.batch_size;
+        let pass =
+            settings.micro_batch_size * self.bytes_per_sample() + usize::from(accumulates) * parameters;
         let batches = if backend.is_gpu() { 0 } else { 2 * settings.batch_size * 4 * sizes.features };
         // A weighting has its parameters, their gradient and two moments.
         (frozen + weightings * 4 * parameters + passes * pass + batches) as u64
@@ -86,11 +83,8 @@ impl Trainer {
             let shared = lap()?;
             let gradients = self.gradients(&learners, batch.clone());
             let own = (lap()? - shared).max(0.);
-            let steps: Vec<_> = self
-                .measure(&gradients)
-                .iter()
-                .map(|weighting| self.optimizer.step(0, weighting.gradient_norm))
-                .collect();
+            let step = |measured: &WeightingStep| self.optimizer.step(0, measured.gradient_norm);
+            let steps: Vec<_> = self.measure(&gradients).iter().map(step).collect();
             update(&self.backends, &mut learners, gradients, &steps);
             let passes = (loading + shared + own * more) * settings.batch_size as f64 / samples as f64;
             fastest = fastest.min(passes + lap()? * more);

@@ -11,6 +11,9 @@ use super::{
 };
 use crate::{data::Frame, flow, normalizer::Statistics, ops::to_vec};
 
+/// The most frames that errors are measured on.
+const FRAMES: usize = 128;
+
 /// Mean absolute errors over the valid steps of a chunk, in standard deviations of each joint.
 ///
 /// They show whether training works. They do not rank weightings: held-out episodes have flaws too, and a weighting
@@ -29,7 +32,7 @@ impl Trainer {
     pub fn evaluate(&self) -> Result<Option<HeldOut>> {
         let (examples, data, settings) = (&self.examples, &self.examples.data, &self.settings);
         let all = Frame::all(&data.held_out);
-        let count = all.len().min(settings.held_out_frames);
+        let count = all.len().min(FRAMES);
         if count == 0 {
             return Ok(None);
         }
@@ -71,7 +74,7 @@ impl Trainer {
     /// Each weighting's chunks for the frames at `rows`, in the network's units.
     pub(super) fn sample(&self, rows: &[usize], noise: Vec<f32>) -> Result<Vec<Vec<f32>>> {
         let (backend, inputs) = (&self.backends[0], self.inputs(rows, &[], Images::Real)?);
-        let steps = self.config.settings.architecture.chunking().sampler_steps;
+        let steps = self.config.settings.sampler_steps();
         Ok(backend.run(|| {
             let conditioning = self.networks[0].observe(backend, inputs);
             let noise = backend.tensor(noise, self.examples.chunk_len());

@@ -34,8 +34,8 @@ impl Trainer {
     pub fn export_start(&self, path: &Path) -> Result<bool> {
         let Some(init) = &self.start.init else { return Ok(false) };
         let architecture = &self.config.settings.architecture;
-        let source = Source::policy(init, architecture.aliases())?;
-        let mut builder = Builder::for_acting(&Backend::cpu(Precision::F32), source);
+        let source = Source::policy(init, self.config.settings.info().aliases)?;
+        let mut builder = Builder::new(&Backend::cpu(Precision::F32), Some(source), None);
         let widths = self.config.widths(self.networks[0].sizes().features);
         architecture.build(&mut builder, widths, self.start.vlm.as_deref())?;
         let (layout, parameters) = builder.finish()?;

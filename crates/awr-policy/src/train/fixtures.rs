@@ -1,11 +1,11 @@
-//! A miniature SmolVLM2 and pi0 with random weights, and a small robot to imitate.
+//! A miniature pi0 with random weights, and a small robot to imitate.
 
 use std::path::Path;
 
 use awr_core::{
     Array2, Compute, Device, Precision,
     files::write_json,
-    safetensors::{self, Entry},
+    safetensors::{self, Entry, Reader},
 };
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
@@ -22,108 +22,63 @@ use crate::{
 };
 
 pub const FRAMES: usize = 30;
-const WIDTH: usize = 16;
+const WIDTH: usize = 32;
 /// Two cameras of four tokens.
 const FEATURES: usize = 2 * 4 * WIDTH;
 
-type Shapes = Vec<(String, Vec<usize>)>;
+/// The scorer's tests have a tiny one.
+const SMOLVLM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../awr-vlm/tests/fixtures/smolvlm");
 
-fn tower(name: &str, width: usize, patch: usize, patches: usize) -> Shapes {
-    let square = ["q_proj", "k_proj", "v_proj", "out_proj"].map(|part| format!("self_attn.{part}"));
-    let square = square.into_iter().chain(["mlp.fc1".into(), "mlp.fc2".into()]);
-    let mut biased: Shapes =
-        square.map(|part| (format!("encoder.layers.0.{part}"), vec![width, width])).collect();
-    let norms = ["encoder.layers.0.layer_norm1", "encoder.layers.0.layer_norm2", "post_layernorm"];
-    biased.extend(norms.map(|part| (part.into(), vec![width])));
-    biased.push(("embeddings.patch_embedding".into(), vec![width, 3, patch, patch]));
-    let both = |(part, shape)| {
-        [(format!("{name}.{part}.weight"), shape), (format!("{name}.{part}.bias"), vec![width])]
-    };
-    let positions = (format!("{name}.embeddings.position_embedding.weight"), vec![patches, width]);
-    biased.into_iter().flat_map(both).chain([positions]).collect()
-}
-
-/// Three layers, whose queries are 16 wide and whose keys are 8.
-fn decoder(name: &str, width: usize) -> Shapes {
-    let layer = [
-        ("input_layernorm", vec![width]),
-        ("post_attention_layernorm", vec![width]),
-        ("self_attn.q_proj", vec![16, width]),
-        ("self_attn.k_proj", vec![8, width]),
-        ("self_attn.v_proj", vec![8, width]),
-        ("self_attn.o_proj", vec![width, 16]),
-        ("mlp.gate_proj", vec![24, width]),
-        ("mlp.up_proj", vec![24, width]),
-        ("mlp.down_proj", vec![width, 24]),
-    ];
-    let layers = (0..3)
-        .flat_map(|i| layer.clone().map(|(part, shape)| (format!("{name}.layers.{i}.{part}.weight"), shape)));
-    layers.chain([(format!("{name}.norm.weight"), vec![width])]).collect()
-}
-
-fn write_random(folder: &Path, shapes: Shapes) {
-    let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let entries = shapes.into_iter().map(|(name, shape)| {
-        let values: Vec<f32> = (0..shape.iter().product()).map(|_| rng.random_range(-0.5..0.5)).collect();
-        (name, Entry::new(&shape, move || values.clone()))
-    });
-    safetensors::write(&folder.join("model.safetensors"), entries, ("format", "pt".into())).unwrap();
-}
-
-fn write_vlm(folder: &Path) {
-    let config = json!({
-        "scale_factor": 2,
-        "vision_config": {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "image_size": 8, "patch_size": 2},
-        "text_config": {
-            "vocab_size": 10, "hidden_size": WIDTH, "intermediate_size": 24, "num_hidden_layers": 3,
-            "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4, "rms_norm_eps": 1e-5,
-            "initializer_range": 0.2,
-        },
-    });
-    write_json(&folder.join("config.json"), &config).unwrap();
-    let mut shapes = [tower("model.vision_model", 4, 2, 16), decoder("model.text_model", WIDTH)].concat();
-    shapes.push(("model.connector.modality_projection.proj.weight".into(), vec![WIDTH, 16]));
-    shapes.extend(
-        ["model.text_model.embed_tokens.weight", "lm_head.weight"].map(|name| (name.into(), vec![10, WIDTH])),
-    );
-    write_random(folder, shapes);
-}
-
-/// Spelled as openpi's conversions are: with no outer `model.`, and the embeddings only as the head.
+/// Made of SmolVLM2's parts, and spelled as openpi's conversions are: with no outer `model.`, and the
+/// embeddings only as the head.
 fn write_pi0(folder: &Path) {
     let config = json!({
-        "type": "pi0", "max_state_dim": 4, "max_action_dim": 4, "image_resolution": [4, 4], "push_to_hub": true,
+        "type": "pi0", "max_state_dim": 4, "max_action_dim": 4, "image_resolution": [32, 32], "push_to_hub": true,
         "input_features": {"observation.state": {"type": "STATE", "shape": [4]}},
         "output_features": {"action": {"type": "ACTION", "shape": [4]}},
     });
     write_json(&folder.join("config.json"), &config).unwrap();
-    let name = |part: &str| format!("paligemma_with_expert.{part}");
-    let mut shapes = [
-        tower(&name("paligemma.model.vision_tower.vision_model"), 4, 2, 4),
-        decoder(&name("paligemma.model.language_model"), WIDTH),
-        decoder(&name("gemma_expert.model"), 12),
-        vec![
-            (name("paligemma.lm_head.weight"), vec![10, WIDTH]),
-            (name("gemma_expert.lm_head.weight"), vec![10, 12]),
-        ],
-    ]
-    .concat();
-    let projector = name("paligemma.model.multi_modal_projector.linear");
-    let linears = [
+    let (vlm, mut shapes) = (Reader::open(&[format!("{SMOLVLM}/model.safetensors")]).unwrap(), vec![]);
+    for (theirs, ours, width) in [
+        ("model.vision_model", "paligemma.model.vision_tower.vision_model", WIDTH),
+        ("model.text_model", "paligemma.model.language_model", WIDTH),
+        ("lm_head", "paligemma.lm_head", WIDTH),
+        ("model.text_model", "gemma_expert.model", 12),
+        ("lm_head", "gemma_expert.lm_head", 12),
+    ] {
+        for name in
+            vlm.names().into_iter().filter(|it| it.starts_with(theirs) && !it.contains("embed_tokens"))
+        {
+            // The tower gets 4 patches for its 256, and the expert is narrower in all but its queries.
+            let mut shape = vlm.get(name).unwrap().shape.clone();
+            let queries = ["q_proj", "o_proj"].iter().position(|part| name.contains(part));
+            for (_, size) in shape.iter_mut().enumerate().filter(|(axis, _)| queries != Some(*axis)) {
+                *size = match *size {
+                    256 => 4,
+                    WIDTH => width,
+                    other => other,
+                };
+            }
+            shapes.push((format!("paligemma_with_expert.{}", name.replace(theirs, ours)), shape));
+        }
+    }
+    for (name, outputs, inputs) in [
         ("state_proj", 12, 4),
         ("action_in_proj", 12, 4),
         ("action_out_proj", 4, 12),
         ("action_time_mlp_in", 12, 24),
         ("action_time_mlp_out", 12, 12),
-        (&projector, WIDTH, 4),
-    ];
-    for (name, outputs, inputs) in linears {
-        shapes.extend([
-            (format!("{name}.weight"), vec![outputs, inputs]),
-            (format!("{name}.bias"), vec![outputs]),
-        ]);
+        ("paligemma_with_expert.paligemma.model.multi_modal_projector.linear", WIDTH, 16),
+    ] {
+        shapes.push((format!("{name}.weight"), vec![outputs, inputs]));
+        shapes.push((format!("{name}.bias"), vec![outputs]));
     }
-    write_random(folder, shapes);
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let entries = shapes.into_iter().map(|(name, shape)| {
+        let values: Vec<f32> = (0..shape.iter().product()).map(|_| rng.random_range(-0.3..0.3)).collect();
+        (name, Entry::new(&shape, move || values.clone()))
+    });
+    safetensors::write(&folder.join("model.safetensors"), entries, ("format", "pt".into())).unwrap();
 }
 
 pub fn features(row: usize) -> Vec<f32> {
@@ -206,10 +161,9 @@ impl Run {
     pub fn smolvla() -> Self {
         let mut run = Self::new(
             "smolvla",
-            json!({"max_action_dim": 4, "resize_imgs_with_padding": [8, 8], "num_vlm_layers": 2}),
+            json!({"max_action_dim": 4, "resize_imgs_with_padding": [128, 128], "num_vlm_layers": 2}),
         );
-        write_vlm(run.folder.path());
-        run.start.vlm = Some(run.folder.path().into());
+        run.start.vlm = Some(SMOLVLM.into());
         run
     }
 

@@ -60,13 +60,9 @@ impl Learner {
         targets: &Targets,
         rows: &[usize],
     ) -> Gradient {
+        let tracked = self.parameters.iter().cloned().zip(&layout.parameters);
         let tracked =
-            self.parameters.iter().zip(&layout.parameters).map(|(value, parameter)| {
-                match parameter.trained {
-                    true => value.clone().autodiff().require_grad(),
-                    false => value.clone(),
-                }
-            });
+            tracked.map(|(value, it)| if it.trained { value.autodiff().require_grad() } else { value });
         let ctx = ForwardContext { backend: backend.clone(), parameters: tracked.collect() };
         let weights = rows.iter().map(|&row| self.weighting.weights[row]).collect();
         let loss = flow::loss(backend, &conditioning(ctx.clone()), targets, weights);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::{architecture::PolicyInfo, network::Sizes, ops::Backend};
 
@@ -12,7 +12,7 @@ const CPU_PASS_BYTES: usize = 1 << 30;
 const GPU_PASS_BYTES: usize = 6 << 30;
 const MAX_BATCH_SIZE: usize = 1 << 16;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainSettings {
     /// `None` is the policy's usual number, as for the batch size.
@@ -22,14 +22,6 @@ pub struct TrainSettings {
     /// 1 GB on a CPU and 6 GB on a GPU.
     pub micro_batch_size: Option<usize>,
     pub seed: u64,
-    /// The most frames that the held-out error is measured on.
-    pub held_out_frames: usize,
-}
-
-impl Default for TrainSettings {
-    fn default() -> Self {
-        Self { steps: None, batch_size: None, micro_batch_size: None, seed: 0, held_out_frames: 128 }
-    }
 }
 
 /// Where the starting weights are.
@@ -50,7 +42,6 @@ pub struct RunSettings {
     /// Whether the passes are small enough for all weightings to make theirs at once.
     pub side_by_side: bool,
     pub seed: u64,
-    pub held_out_frames: usize,
 }
 
 impl RunSettings {
@@ -76,8 +67,7 @@ impl RunSettings {
         let even = share.div_ceil(share.div_ceil(fitting));
         let micro_batch_size = train.micro_batch_size.unwrap_or(even).min(share);
         let side_by_side = !backend.is_gpu() && micro_batch_size * weightings <= fitting;
-        let TrainSettings { seed, held_out_frames, .. } = *train;
-        Ok(Self { steps, batch_size, micro_batch_size, side_by_side, seed, held_out_frames })
+        Ok(Self { steps, batch_size, micro_batch_size, side_by_side, seed: train.seed })
     }
 
     /// The fewest weightings that a thread takes on.

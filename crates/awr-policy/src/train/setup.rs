@@ -30,6 +30,8 @@ impl Trainer {
         weightings: Vec<Weighting>,
         compute: Compute,
     ) -> Result<Self> {
+        let policy =
+            &start.init.as_ref().map_or(Ok(policy.clone()), |init| policy.with_architecture_of(init))?;
         let backends = Backend::all(compute, Role::Training)?;
         data.environment_state.take_if(|_| !policy.uses_environment_state());
         data.images.take_if(|_| !policy.uses_images());
@@ -47,7 +49,7 @@ impl Trainer {
         let features = data.images.as_ref().map_or(0, |images| images.per_frame());
         let (mut networks, mut learners, mut layout) = (Vec::new(), Vec::new(), Layout::default());
         for backend in &backends {
-            let mut builder = Builder::for_training(backend, source(policy, start)?, train.seed);
+            let mut builder = Builder::new(backend, source(policy, start)?, Some(train.seed));
             networks.push(policy.architecture.build(
                 &mut builder,
                 config.widths(features),
@@ -90,8 +92,7 @@ impl Trainer {
 
 fn source(policy: &PolicySettings, start: &Start) -> Result<Option<Source>> {
     if let Some(init) = &start.init {
-        policy.check_architecture(init)?;
-        return Source::policy(init, policy.architecture.aliases()).map(Some);
+        return Source::policy(init, policy.info().aliases).map(Some);
     }
     let (name, base) = (policy.name(), policy.info().base.unwrap_or_default());
     ensure!(!policy.info().needs_base, "{name} needs a checkpoint to start from, such as {base}");

@@ -268,9 +268,8 @@ fn training_from_a_checkpoint_takes_its_weights_and_our_statistics() {
     let faster = PolicySettings::new(" SmolVLA", &json!({"optimizer_lr": 1, "chunk_size": 60})).unwrap();
     assert!(faster.has_default_architecture() && !shaped.has_default_architecture());
     run.set(json!({"num_vlm_layers": 16})).unwrap();
-    assert_eq!(run.policy.with_architecture_of(&init).unwrap(), shaped);
+    assert_eq!(run.policy.with_architecture_of(&init).unwrap().fields, shaped.fields);
     run.set(json!({"max_period": 9})).unwrap();
-    run.policy = run.policy.with_architecture_of(&init).unwrap();
     assert_refused(run.on(data()), "max_period is 9.0, but");
 }
 
@@ -328,7 +327,7 @@ fn pi0_is_read_in_either_spelling_and_written_in_the_new_one() {
 /// A stored run goes on only if these never change. They are what version 0.1.0 gave, with rand 0.9.
 #[test]
 fn a_seed_gives_the_same_start_batches_and_augmentation_in_every_release() {
-    let mut builder = Builder::for_training(&Backend::cpu(Precision::F32), None, 7);
+    let mut builder = Builder::new(&Backend::cpu(Precision::F32), None, Some(7));
     for init in [Init::Normal(0.02), Init::FanIn(70)] {
         builder.parameter("", &[300, 70], init).unwrap();
     }
@@ -379,7 +378,7 @@ fn bad_weights_data_and_settings_are_refused() {
     broken.state.values[13] = f32::NAN;
     assert_refused(run.on(broken), "the state of frame 4 is NaN");
     assert_refused(run.on(TrainingSet { images: None, ..data() }), "needs a camera");
-    assert_refused(run.on(TrainingSet { tasks: vec![vec![10]; 2], ..data() }).unwrap().step(), "token 10");
+    assert_refused(run.on(TrainingSet { tasks: vec![vec![416]; 2], ..data() }).unwrap().step(), "token 416");
     for (weight, words) in [(0., "the weight 0"), (-1., "not negative"), (f32::NAN, "finite")] {
         run.weightings = vec![weighting("odd", |_| weight)];
         assert_refused(run.on(data()), words);

@@ -93,31 +93,21 @@ impl Trainer {
     }
 
     /// Each learner's gradient for the whole batch.
-    pub(super) fn gradients(
-        &self,
-        learners: &[Vec<Learner>],
-        LoadedBatch { batch, shares }: LoadedBatch,
-    ) -> ByGpu<Gradient> {
-        let gpus = self.networks.iter().zip(learners).zip(shares);
-        let mut gradients =
-            Backend::run_each(&self.backends, gpus, |backend, ((network, learners), share)| {
-                let mut sums: Vec<_> = learners.iter().map(|_| Gradient::default()).collect();
-                for (samples, inputs) in share {
-                    let (conditioning, rows) =
-                        (network.observe(backend, inputs), &batch.rows[samples.clone()]);
-                    let targets = self.examples.targets(backend, &batch, samples);
-                    let weightings = (&mut sums, learners)
-                        .into_par_iter()
-                        .with_min_len(self.settings.weightings_per_job());
-                    weightings.for_each(|(sum, learner)| {
-                        sum.add(learner.gradient(backend, &self.layout, &conditioning, &targets, rows))
-                    });
-                }
-                sums
-            });
-        let parts = gradients
-            .iter_mut()
-            .map(|weightings| weightings.iter_mut().flat_map(|weighting| &mut weighting.parts).collect());
+    pub(super) fn gradients(&self, learners: &[Vec<Learner>], loaded: LoadedBatch) -> ByGpu<Gradient> {
+        let (batch, per_job) = (&loaded.batch, self.settings.weightings_per_job());
+        let gpus = self.networks.iter().zip(learners).zip(loaded.shares);
+        let mut gradients = Backend::run_each(&self.backends, gpus, |backend, ((network, own), share)| {
+            let mut sums: Vec<_> = own.iter().map(|_| Gradient::default()).collect();
+            for (samples, inputs) in share {
+                let (conditioning, rows) = (network.observe(backend, inputs), &batch.rows[samples.clone()]);
+                let targets = self.examples.targets(backend, batch, samples);
+                (&mut sums, own).into_par_iter().with_min_len(per_job).for_each(|(sum, learner)| {
+                    sum.add(learner.gradient(backend, &self.layout, &conditioning, &targets, rows))
+                });
+            }
+            sums
+        });
+        let parts = gradients.iter_mut().map(|own| own.iter_mut().flat_map(|it| &mut it.parts).collect());
         Backend::sum_across(&self.backends, parts.collect());
         gradients
     }
@@ -136,12 +126,11 @@ impl Trainer {
         let (samples, gpus, micro) = (batch.rows.len(), self.backends.len(), self.settings.micro_batch_size);
         let share = |gpu: usize| {
             let (start, end) = (gpu * samples / gpus, (gpu + 1) * samples / gpus);
-            let parts = (start..end).step_by(micro).map(|first| first..end.min(first + micro));
-            parts
-                .map(|part| {
-                    Ok((part.clone(), self.inputs(&batch.rows[part.clone()], &batch.seeds[part], images)?))
-                })
-                .collect()
+            let load = |first: usize| {
+                let part = first..end.min(first + micro);
+                Ok((part.clone(), self.inputs(&batch.rows[part.clone()], &batch.seeds[part], images)?))
+            };
+            (start..end).step_by(micro).map(load).collect()
         };
         Ok(LoadedBatch { shares: (0..gpus).map(share).collect::<Result<_>>()?, batch })
     }
