@@ -57,7 +57,8 @@ impl Limits {
     }
 
     pub fn clamp(&self, actions: &mut Array2) {
-        for (value, [least, most]) in actions.values.iter_mut().zip(self.allowed_actions().into_iter().cycle())
+        for (value, [least, most]) in
+            actions.values.iter_mut().zip(self.allowed_actions().into_iter().cycle())
         {
             *value = value.max(least).min(most);
         }
