@@ -18,6 +18,8 @@ use crate::{
 
 /// A policy that has learned has at most this share of each baseline's error.
 const LEARNED: f32 = 0.8;
+/// The most frames that errors are measured on.
+const FRAMES: usize = 128;
 
 /// Mean absolute errors over the valid steps of a chunk, in standard deviations of each joint.
 ///
@@ -49,7 +51,7 @@ impl Trainer {
         let (examples, data, settings) = (&self.examples, &self.examples.data, &self.settings);
         let held_out = Frame::all(&data.held_out, &data.left_out);
         let all = if held_out.is_empty() { &examples.frames } else { &held_out };
-        let count = all.len().min(settings.held_out_frames);
+        let count = all.len().min(FRAMES);
         let frames: Vec<_> = (0..count).map(|i| all[i * all.len() / count]).collect();
         let (trained, width) = (Frame::rows(&examples.frames), data.action.width);
         let joints = Statistics::fit(&data.action, &trained);
@@ -99,7 +101,7 @@ impl Trainer {
     /// Each weighting's chunks for the frames at `rows`, in the network's units.
     pub(super) fn sample(&self, rows: &[usize], noise: Vec<f32>) -> Result<Vec<Vec<f32>>> {
         let (backend, inputs) = (&self.backends[0], self.inputs(rows, &[], Images::Real)?);
-        let steps = self.config.settings.architecture.chunking().sampler_steps;
+        let steps = self.config.settings.sampler_steps();
         Ok(backend.run(|| {
             let conditioning = self.networks[0].observe(backend, inputs);
             let noise = backend.tensor(noise, self.examples.chunk_len());

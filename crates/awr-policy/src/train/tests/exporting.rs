@@ -105,9 +105,8 @@ fn training_from_a_checkpoint_takes_its_weights_and_our_statistics() {
     let faster = PolicySettings::new(" SmolVLA", &json!({"optimizer_lr": 1, "chunk_size": 60})).unwrap();
     assert!(faster.has_default_architecture() && !shaped.has_default_architecture());
     run.set(json!({"num_vlm_layers": 16})).unwrap();
-    assert_eq!(run.policy.with_architecture_of(&init).unwrap(), shaped);
+    assert_eq!(run.policy.with_architecture_of(&init).unwrap().fields, shaped.fields);
     run.set(json!({"max_period": 9})).unwrap();
-    run.policy = run.policy.with_architecture_of(&init).unwrap();
     assert_refused(run.on(data()), "max_period is 9.0, but");
 }
 

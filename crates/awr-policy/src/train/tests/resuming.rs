@@ -72,7 +72,7 @@ fn augmentation_resumes_exactly_and_spares_held_out_frames() {
 /// A stored run goes on only if these never change. They are what version 0.1.0 gave, with rand 0.9.
 #[test]
 fn a_seed_gives_the_same_start_batches_and_augmentation_in_every_release() {
-    let mut builder = Builder::for_training(&Backend::cpu(Precision::F32), None, 7);
+    let mut builder = Builder::new(&Backend::cpu(Precision::F32), None, Some(7));
     for init in [Init::Normal(0.02), Init::FanIn(70)] {
         builder.parameter("", &[300, 70], init).unwrap();
     }

@@ -112,7 +112,7 @@ fn bad_weights_data_and_settings_are_refused() {
     broken.state.values[13] = f32::NAN;
     assert_refused(run.on(broken), "the state of frame 4 is NaN");
     assert_refused(run.on(TrainingSet { images: None, ..data() }), "needs a camera");
-    assert_refused(run.on(TrainingSet { tasks: vec![vec![10]; 2], ..data() }).unwrap().step(), "token 10");
+    assert_refused(run.on(TrainingSet { tasks: vec![vec![416]; 2], ..data() }).unwrap().step(), "token 416");
     for (weight, words) in [(0., "the weight 0"), (-1., "not negative"), (f32::NAN, "finite")] {
         run.weightings = vec![weighting("odd", |_| weight)];
         assert_refused(run.on(data()), words);
