@@ -125,8 +125,13 @@ fn metadata_that_cannot_be_used_names_the_file_and_the_cause() {
     assert_fails(Dataset::open(Draft::v3().root()), &["has no meta/info.json"]);
     let edits = [
         ("codebase_version", json!("v1.6"), "\"v1.6\"; convert"),
+        ("storage_format", json!("lance"), "`storage_format` is \"lance\""),
         ("fps", json!(0), "`fps` is 0"),
-        ("features", json!({"reward": {}}), "none of its features is `action`; they are reward"),
+        (
+            "features",
+            json!({"reward": {"dtype": "float32"}}),
+            "none of its features is `action`; choose among reward",
+        ),
         ("data_path", json!("data/{shard}.parquet"), "`shard` is none of"),
         ("video_path", json!("../{video_key}.mp4"), "outside the dataset"),
     ];
@@ -160,4 +165,26 @@ fn input_past_the_limits_is_refused() {
     let info = fs::File::options().write(true).open(root.join("meta/info.json")).unwrap();
     info.set_len(awr_data::limits::METADATA_BYTES + 1).unwrap();
     assert_fails(Dataset::open(root), &["meta/info.json", "limit of 256 MB"]);
+}
+
+#[test]
+fn episodes_that_the_table_leaves_out_are_explained() {
+    for total in [1, 3] {
+        let mut draft = Draft::v3();
+        draft.info["total_episodes"] = json!(total);
+        draft.table(V3_EPISODES).truncate(1);
+        let dataset = draft.open();
+        assert_says(&dataset.notes().concat(), &["episodes 1-2: ", "left out", "record them again"]);
+        let request = Request { episodes: Some(&[0, 2]), ..Request::default() };
+        assert_fails(dataset.select(&request, &|_| {}), &["episode 2: not in the table of episodes"]);
+    }
+}
+
+#[test]
+fn videos_in_the_wrong_folder_are_pointed_to() {
+    for wrong in [V3_VIDEO.replace("videos", "video"), V3_VIDEO.replace(FRONT, "front")] {
+        let mut draft = Draft::v3();
+        draft.videos = [(wrong.clone(), "av1")].into();
+        assert_fails(select(&draft.open(), false), &[&format!("there is {wrong} instead"), "`video_path`"]);
+    }
 }

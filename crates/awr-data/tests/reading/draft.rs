@@ -17,7 +17,7 @@ use arrow_array::{
     StructArray,
 };
 use awr_core::files::{write_atomically, write_atomically_with};
-use awr_data::{Dataset, Image, Request, Selection};
+use awr_data::{Dataset, Episode, Image, Request, Selection};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
@@ -39,6 +39,10 @@ pub fn v2_video(episode: usize) -> String {
 
 pub fn clip(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/clips/{name}.mp4"))
+}
+
+pub fn demo() -> Dataset {
+    Dataset::open(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/demo")).unwrap()
 }
 
 /// The number that a frame's bars show.
@@ -124,6 +128,21 @@ impl Draft {
         draft.videos.clear();
         draft.info["features"][FRONT]["dtype"] = json!("image");
         draft.edit_rows(|row| row[FRONT] = json!({"number": row["index"]}));
+        draft
+    }
+
+    /// v2 with no camera, and the states and actions of the demo's first six episodes.
+    pub fn demo_rows() -> Self {
+        let demo = demo();
+        let mut draft = Self::v2(&Vec::from_iter(0..6));
+        let joints = json!({"dtype": "float32", "shape": [6], "names": demo.state_names()});
+        draft.info["features"] = json!({"observation.state": joints, "action": joints});
+        draft.info["fps"] = json!(10);
+        for episode @ Episode { id, state, action, .. } in &demo.episodes()[..6] {
+            let row = |frame| json!({"observation.state": state.row(frame), "action": action.row(frame)});
+            *draft.table(&v2_rows(*id)) = (0..episode.len()).map(row).collect();
+            draft.table("meta/episodes.jsonl")[*id]["length"] = json!(episode.len());
+        }
         draft
     }
 
@@ -217,7 +236,7 @@ fn column(cells: Vec<&Value>) -> ArrayRef {
     }
 }
 
-fn png(number: u64) -> Vec<u8> {
+pub fn png(number: u64) -> Vec<u8> {
     let bars = image::GrayImage::from_fn(64, 48, |x, _| [255 * (number >> (x / 8) & 1) as u8].into());
     let mut bytes = Cursor::new(Vec::new());
     bars.write_to(&mut bytes, image::ImageFormat::Png).unwrap();

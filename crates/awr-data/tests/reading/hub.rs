@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use awr_data::hub::{Hub, Transfer};
 use awr_data::{Dataset, OpenOptions, Request};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::draft::*;
@@ -190,6 +191,8 @@ fn only_the_files_needed_are_downloaded_at_the_version_tag() {
     draft.info["features"]["observation.images.unplugged"] = camera();
     draft.videos.extend((0..3).map(|id| (v2_video(id).replace(FRONT, WRIST), "av1-30")));
     put(&draft.root().join("meta/episodes_stats.jsonl"), "{}");
+    // An earlier episode of the same length might be a copy, so its rows would be needed.
+    draft.table("meta/episodes.jsonl")[0]["length"] = json!(29);
     let server = Server::start(draft.write());
     server.state().tag = Some("v2.1");
     server.state().is_private = true;
@@ -205,6 +208,8 @@ fn only_the_files_needed_are_downloaded_at_the_version_tag() {
         server.sent(),
         [&v2_rows(1), "meta/episodes.jsonl", "meta/info.json", "meta/tasks.jsonl", &v2_video(1)]
     );
+
+    assert_eq!(dataset.cameras_at_hand(), [dataset.scene_camera().unwrap()]);
 
     // The rest fills in the same snapshot, which then needs no network.
     let whole = fetch(&server.hub, None).unwrap();
@@ -246,4 +251,39 @@ fn a_recording_in_lerobots_folder_comes_before_the_hub() {
     assert!(server.state().seen.is_empty());
     let typo = open(&server.hub, "me/rpeo");
     assert_fails(typo, &["`me/rpeo` is not a folder", "check the name"]);
+}
+
+#[test]
+fn a_stamped_recording_is_found_by_its_plain_name() {
+    let (_folder, server) = model();
+    let record = |name: &str| {
+        fs::create_dir_all(server.hub.lerobot_home.join("me")).unwrap();
+        fs::rename(Draft::v3().write(), server.hub.lerobot_home.join(name)).unwrap();
+    };
+    record("me/repo_20270105_101500");
+    record("me/repo_red_20270105_101500");
+    put(
+        &server.hub.lerobot_home.join("me/repo_20270105_100000/meta/info.json"),
+        Draft::v3().info.to_string(),
+    );
+    assert_says(&assert_usual(&fetch(&server.hub, None).unwrap()), &["using me/repo_20270105_101500"]);
+    record("me/repo_20270106_193000");
+    assert_fails(
+        fetch(&server.hub, None),
+        &["2 recordings", "me/repo_20270105_101500 me/repo_20270106_193000"],
+    );
+    assert!(server.state().seen.is_empty());
+}
+
+#[test]
+fn a_partial_download_in_lerobots_folder_is_passed_over() {
+    let draft = Draft::v2(&[0, 1, 2]);
+    let server = Server::start(draft.write());
+    let old = server.hub.lerobot_home.join(ID);
+    fs::create_dir_all(old.parent().unwrap()).unwrap();
+    fs::rename(Draft::v2(&[0, 1, 2]).write(), &old).unwrap();
+    fs::create_dir_all(old.join(".cache/huggingface/download")).unwrap();
+    assert_eq!(fetch(&server.hub, None).unwrap().root(), old);
+    fs::remove_file(old.join(v2_video(2))).unwrap();
+    assert_says(&assert_usual(&fetch(&server.hub, None).unwrap()), &["from the Hub"]);
 }

@@ -1,9 +1,11 @@
 //! The crate's tests, as one program, so that it is linked once.
 
 mod broken;
+mod check;
 mod corruption;
 mod draft;
 mod hub;
+mod identity;
 mod odd;
 mod server;
 mod tables;

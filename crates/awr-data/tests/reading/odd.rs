@@ -283,3 +283,76 @@ fn the_fingerprint_follows_the_contents_and_not_the_folder() {
     retold.set_task("unstack them");
     assert_eq!(retold.fingerprint().unwrap(), plain);
 }
+
+#[test]
+fn a_success_column_that_is_never_set_gives_no_labels() {
+    let mut draft = Draft::v3();
+    draft.edit_rows(|row| row["next.success"] = json!(false));
+    let dataset = draft.open();
+    assert_says(&assert_usual(&dataset), &["`next.success` is never true", "--failed"]);
+    assert!(dataset.episodes().iter().all(|episode| episode.success.is_none()));
+}
+
+#[test]
+fn rows_and_a_table_that_disagree_about_the_task_are_noted() {
+    let mut draft = Draft::v3();
+    draft.table(V3_EPISODES)[1..].iter_mut().for_each(|record| record["tasks"] = json!(["push it off"]));
+    assert_says(&assert_usual(&draft.open()), &["episodes 1-2: ", TASK, "push it off", "modify_tasks"]);
+}
+
+#[test]
+fn trimmed_rows_keep_their_frame_index_and_their_frames() {
+    let mut draft = Draft::v3();
+    draft.table(V3_ROWS).retain(|row| row["frame_index"].as_u64() >= Some(20));
+    draft.table(V3_EPISODES).iter_mut().for_each(|record| record["length"] = json!(10));
+    let dataset = draft.open();
+    assert_eq!(dataset.episodes()[1].frame_index, Vec::from_iter(20..30));
+    assert_eq!(numbers(&dataset, FRONT, 1), Vec::from_iter(50..60));
+}
+
+#[test]
+fn an_episodes_rows_may_go_on_into_other_files() {
+    for mut draft in [Draft::v3(), Draft::with_images()] {
+        *draft.table("data/chunk-000/file-002.parquet") = draft.table(V3_ROWS).split_off(80);
+        *draft.table("data/chunk-000/file-001.parquet") = draft.table(V3_ROWS).split_off(70);
+        assert_says(&assert_usual(&draft.open()), &["episode 2: the rows go on"]);
+    }
+}
+
+#[test]
+fn the_tables_may_number_their_records_by_position() {
+    let mut draft = Draft::v3();
+    *draft.table("meta/tasks.parquet") = vec![json!({"instruction": TASK})];
+    draft
+        .table(V3_EPISODES)
+        .iter_mut()
+        .for_each(|record| drop([take(record, "episode_index"), take(record, "tasks")]));
+    assert_eq!(assert_usual(&draft.open()), "");
+}
+
+#[test]
+fn images_may_be_files_that_the_rows_name() {
+    let mut draft = Draft::with_images();
+    draft.edit_rows(|row| row[FRONT] = json!(format!("/home/ann/cubes/images/{}.png", row["index"])));
+    (0..90).for_each(|index| put(&draft.root().join(format!("images/{index}.png")), png(index)));
+    assert_usual(&draft.open());
+}
+
+#[test]
+fn a_cameras_size_is_that_of_most_chosen_episodes() {
+    let mut draft = Draft::v2(&[0, 1, 2]);
+    let mut turned = fs::read(clip("av1-30")).unwrap();
+    let matrix = turned.windows(4).position(|name| name == b"tkhd").unwrap() + 44;
+    turned[matrix..matrix + 20]
+        .copy_from_slice([0, 1 << 16, 0, -1 << 16, 0].map(i32::to_be_bytes).as_flattened());
+    draft.videos.remove(&v2_video(0));
+    put(&draft.root().join(v2_video(0)), turned);
+    let dataset = draft.open();
+    let choose = |ids| {
+        let request = Request { episodes: Some(ids), cameras: &[&dataset.cameras()[0]], skip_broken: false };
+        let selection = dataset.select(&request, &|_| {}).unwrap();
+        (selection.cameras[0].width, selection.notes.concat())
+    };
+    assert_eq!((choose(&[1, 2]), choose(&[0]).0, choose(&[0, 1, 2]).0), ((64, String::new()), 48, 64));
+    assert_says(&choose(&[0, 1, 2]).1, &["episode 0: ", "is 48x64, but mostly 64x48"]);
+}

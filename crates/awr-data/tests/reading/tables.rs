@@ -19,13 +19,15 @@ fn a_table_reads_back_as_it_was_written() {
         let index: Vec<_> = (0..len).map(|i| i64::MAX - i).collect();
         let score: Vec<_> = (0..len).map(|i| i as f32 / 7.0).collect();
         let table = Table::new().with_i64("index", index.clone()).with_f32("score", score.clone());
-        table.with_metadata("format", "1").write(&path).unwrap();
+        let names = Vec::from_iter(index.iter().map(i64::to_string));
+        table.with_strings("name", names.clone()).with_metadata("format", "1").write(&path).unwrap();
         let table = Table::read(&path).unwrap();
         assert_eq!(
             (table.len(), table.metadata("format"), table.metadata("other")),
             (len as usize, Some("1"), None)
         );
         assert_eq!((table.i64s("index").unwrap(), table.f32s("score").unwrap()), (index, score));
+        assert_eq!(table.strings("name").unwrap(), names);
     }
 }
 

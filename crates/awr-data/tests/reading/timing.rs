@@ -100,3 +100,12 @@ fn a_short_clip_never_borrows_from_its_neighbour() {
         assert_eq!(numbers(&dataset, FRONT, 1)[0], frames);
     }
 }
+
+#[test]
+fn a_clip_that_is_listed_as_ending_early_takes_the_frames_that_no_other_owns() {
+    for seconds in [29.0 / 30.0, 0.5, 0.0] {
+        let mut draft = Draft::v3();
+        (0..3).for_each(|id| draft.place(id, FRONT, 0, id as f64, id as f64 + seconds));
+        assert_eq!(assert_usual(&draft.open()), "");
+    }
+}

@@ -14,6 +14,10 @@ fn read(video: &Video, frames: impl IntoIterator<Item = usize>) -> anyhow::Resul
     video.frames(frames)?.collect()
 }
 
+fn has_ffmpeg() -> bool {
+    std::process::Command::new("ffmpeg").arg("-version").output().is_ok()
+}
+
 /// Opens a changed copy of a clip.
 fn altered(name: &str, alter: impl FnOnce(&mut Vec<u8>)) -> (TempDir, anyhow::Result<Video>) {
     let (folder, mut bytes) = (TempDir::new().unwrap(), fs::read(clip(name)).unwrap());
@@ -78,7 +82,7 @@ fn frames_that_are_not_needed_are_not_decoded() {
 #[test]
 fn another_codec_is_read_by_ffmpeg_or_the_error_names_it() {
     let frames = read(&Video::open(clip("mpeg4")).unwrap(), [10, 11, 11, 29]);
-    if std::process::Command::new("ffmpeg").arg("-version").output().is_ok() {
+    if has_ffmpeg() {
         assert_eq!(frames.unwrap().iter().map(number).collect::<Vec<_>>(), [10, 11, 11, 29]);
     } else {
         assert_fails(frames, &["mpeg4.mp4", "`mp4v`", "install ffmpeg"]);
@@ -133,4 +137,23 @@ fn shrinking_averages_instead_of_sampling() {
 fn a_jpeg_decodes_to_what_was_encoded() {
     let frame = read(&Video::open(clip("av1")).unwrap(), [77]).unwrap().remove(0);
     assert_eq!(number(&Image::decode(&frame.jpeg(90).unwrap()).unwrap()), 77);
+}
+
+#[test]
+fn another_container_is_read_through_ffmpeg_or_the_error_says_so() {
+    let frames =
+        Video::open(clip("matroska")).and_then(|video| Ok(video.frames([0, 13, 29])?.collect::<Vec<_>>()));
+    if has_ffmpeg() {
+        assert_eq!(Vec::from_iter(frames.unwrap().iter().flatten().map(number)), [0, 13, 29]);
+    } else {
+        assert_fails(frames, &["matroska.mp4", "install ffmpeg"]);
+    }
+}
+
+#[test]
+fn colours_that_only_the_container_states_are_honoured() {
+    let darkest = |name| read(&Video::open(clip(name)).unwrap(), [0]).unwrap()[0].rgb[0];
+    // Black is 16 in this stream, which is grey once the container says that it has the full range.
+    assert_eq!(darkest("h264-open-gop"), 0);
+    assert!((14..=18).contains(&darkest("h264-colr")));
 }
