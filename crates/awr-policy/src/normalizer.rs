@@ -1,0 +1,204 @@
+//! From the robot's units to the network's and back. Each map has its inverse beside it.
+
+use anyhow::Result;
+use awr_core::Array2;
+use awr_stats::Welford;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    architecture::Widths,
+    data::{Frame, ImageFeatures, TrainingSet},
+    network::Observations,
+};
+
+/// What LeRobot adds to a standard deviation before dividing by it.
+pub const EPS: f32 = 1e-8;
+/// No deviation is taken to be less than this share of its vector's median. Without a floor, one encoder
+/// tick in a joint that never moved would be a huge input. Joint units vary, so the floor is relative.
+const FLOOR: f32 = 0.01;
+/// A normalised value beyond this is worth a look.
+const OUTLIER: f32 = 10.;
+/// The most frames that the statistics of image features are taken from.
+const FEATURE_FRAMES: usize = 2048;
+
+/// A mean and deviation per column, which repeat along whatever they are applied to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Statistics {
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
+}
+
+impl Statistics {
+    fn measure(width: usize, rows: impl Iterator<Item = impl AsRef<[f32]>>) -> Self {
+        let Welford { mean, std } = Welford::of(width, rows);
+        Self { mean, std }
+    }
+
+    fn floor(&self) -> f32 {
+        let mut moving: Vec<f32> = self.std.iter().copied().filter(|&std| std > 0.).collect();
+        moving.sort_by(f32::total_cmp);
+        moving.get(moving.len() / 2).map_or(1., |median| FLOOR * median)
+    }
+
+    fn floored(self) -> Self {
+        let floor = self.floor();
+        Self { std: self.std.iter().map(|std| std.max(floor)).collect(), ..self }
+    }
+
+    fn of_rows(table: &Array2, rows: &[usize]) -> Self {
+        Self::measure(table.width, rows.iter().map(|&row| table.row(row)))
+    }
+
+    pub fn fit(table: &Array2, rows: &[usize]) -> Self {
+        Self::of_rows(table, rows).floored()
+    }
+
+    pub fn of_features(images: &ImageFeatures, frames: &[Frame]) -> Result<Self> {
+        let some = frames.iter().map(|frame| frame.row).step_by(frames.len().div_ceil(FEATURE_FRAMES));
+        let features = images.select(&Vec::from_iter(some), &[])?;
+        Ok(Self::measure(features.width, features.values.chunks(features.width)).floored())
+    }
+
+    pub fn normalize(&self, values: &mut [f32]) {
+        for row in values.chunks_mut(self.mean.len().max(1)) {
+            for ((value, mean), std) in row.iter_mut().zip(&self.mean).zip(&self.std) {
+                *value = (*value - mean) / (std + EPS);
+            }
+        }
+    }
+
+    fn unnormalize(&self, values: &mut [f32]) {
+        for (value, (mean, std)) in values.iter_mut().zip(self.mean.iter().zip(&self.std).cycle()) {
+            *value = *value * std + mean;
+        }
+    }
+
+    /// Whether this has `width` usable columns.
+    fn fits(&self, width: usize) -> bool {
+        let finite = self.mean.iter().chain(&self.std).all(|value| value.is_finite());
+        finite && self.mean.len() == width && self.std.len() == width
+    }
+}
+
+/// Empty statistics change nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Normalizer {
+    pub state: Statistics,
+    pub environment: Statistics,
+    pub features: Statistics,
+    /// Per joint, or per step and joint.
+    pub action: Statistics,
+    /// The joints whose actions are measured from the current state.
+    pub relative: Vec<usize>,
+}
+
+impl Normalizer {
+    /// As LeRobot has it: the state and the actions, joint by joint.
+    pub fn per_joint(data: &TrainingSet, frames: &[Frame]) -> Self {
+        let [state, action] = [&data.state, &data.action].map(|it| Statistics::fit(it, &Frame::rows(frames)));
+        Self { state, action, ..Self::default() }
+    }
+
+    /// Also the environment's state, and each of a chunk's `steps` apart. Image features are left to the caller.
+    pub fn per_step(data: &TrainingSet, frames: &[Frame], steps: usize) -> Self {
+        let (rows, mut normalizer) = (Frame::rows(frames), Self::per_joint(data, frames));
+        if let Some(environment) = &data.environment_state {
+            normalizer.environment = Statistics::fit(environment, &rows);
+        }
+        normalizer.relative = joints_that_follow_the_state(data, &rows);
+        let chunks = frames.iter().map(|&frame| normalizer.relative_chunk(data, frame, steps));
+        normalizer.action = Statistics::measure(steps * data.action.width, chunks).floored();
+        normalizer
+    }
+
+    /// Whether this is for such data, with action statistics for so many `steps`.
+    pub fn fits(&self, widths: Widths, steps: usize) -> bool {
+        self.state.fits(widths.state)
+            && self.action.fits(steps * widths.action)
+            && self.environment.fits(widths.environment)
+            && self.features.fits(widths.features)
+            && self.relative.iter().all(|&joint| joint < widths.state.min(widths.action))
+    }
+
+    pub fn observations(&self, mut raw: Observations) -> Observations {
+        self.state.normalize(&mut raw.state.values);
+        self.environment.normalize(&mut raw.environment.values);
+        if !self.features.mean.is_empty() {
+            self.features.normalize(&mut raw.features.values);
+        }
+        raw
+    }
+
+    fn shift(&self, chunk: &mut [f32], joints: usize, state: &[f32], sign: f32) {
+        for action in chunk.chunks_mut(joints) {
+            self.relative.iter().for_each(|&joint| action[joint] += sign * state[joint]);
+        }
+    }
+
+    fn relative_chunk(&self, data: &TrainingSet, frame: Frame, steps: usize) -> Vec<f32> {
+        let mut chunk = Vec::with_capacity(steps * data.action.width);
+        frame.chunk(steps).for_each(|row| chunk.extend_from_slice(data.action.row(row)));
+        self.shift(&mut chunk, data.action.width, data.state.row(frame.row), -1.);
+        chunk
+    }
+
+    /// The chunk that starts at a frame, as the network is to produce it: [steps, joints].
+    pub fn chunk(&self, data: &TrainingSet, frame: Frame, steps: usize) -> Vec<f32> {
+        let mut chunk = self.relative_chunk(data, frame, steps);
+        self.action.normalize(&mut chunk);
+        chunk
+    }
+
+    /// The robot's actions from the network's chunk, whose rows are padded to `padded_width`.
+    pub fn actions(&self, chunk: &[f32], padded_width: usize, joints: usize, state: &[f32]) -> Array2 {
+        let mut values: Vec<f32> =
+            chunk.chunks(padded_width).flat_map(|action| &action[..joints]).copied().collect();
+        self.action.unnormalize(&mut values);
+        self.shift(&mut values, joints, state, 1.);
+        Array2 { width: joints, values }
+    }
+}
+
+/// An action may be a velocity or lie in another space, and measuring that from the state only adds spread.
+fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<usize> {
+    let shared = data.action.width.min(data.state.width);
+    let lead = |&row: &usize| {
+        data.action.row(row).iter().zip(data.state.row(row)).map(|(a, s)| a - s).collect::<Vec<_>>()
+    };
+    let (relative, absolute) =
+        (Statistics::measure(shared, rows.iter().map(lead)), Statistics::of_rows(&data.action, rows));
+    (0..shared).filter(|&joint| relative.std[joint] < absolute.std[joint]).collect()
+}
+
+/// Names the joints that hardly move, and the value that lies furthest out.
+pub fn notes(data: &TrainingSet, frames: &[Frame]) -> Vec<String> {
+    let (rows, mut notes) = (Frame::rows(frames), Vec::new());
+    let mut furthest = (0f32, String::new());
+    for (kind, table, names) in
+        [("state", &data.state, &data.state_names), ("action", &data.action, &data.action_names)]
+    {
+        let name = |joint: usize| {
+            format!("{kind} {}", names.get(joint).cloned().unwrap_or_else(|| joint.to_string()))
+        };
+        let measured = Statistics::of_rows(table, &rows);
+        let floor = measured.floor();
+        for (joint, std) in measured.std.iter().enumerate().filter(|(_, std)| **std < floor) {
+            notes.push(format!(
+                "{} hardly moves (deviation {std:.1e}); it is scaled by {floor:.1e}",
+                name(joint)
+            ));
+        }
+        let mut values = table.select(&rows).values;
+        measured.floored().normalize(&mut values);
+        for (at, value) in values.iter().enumerate() {
+            if value.abs() > furthest.0 {
+                furthest = (value.abs(), name(at % table.width));
+            }
+        }
+    }
+    if let (distance @ f32::MIN_POSITIVE.., name) = furthest {
+        let advice = if distance > OUTLIER { "; check that joint for glitches or mixed units" } else { "" };
+        notes.push(format!("the largest normalised value is {distance:.1}, in {name}{advice}"));
+    }
+    notes
+}
