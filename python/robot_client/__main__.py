@@ -1,7 +1,8 @@
 """Drives an SO-100/101 from `awr serve`, through LeRobot's robot interface.
 
 The `--robot.*` options are `lerobot-rollout`'s. The arm moves only on a reply that came in time and holds
-nothing but finite numbers, and never faster than `--max_speed`. It stands still while it waits.
+nothing but finite numbers, and never faster than `--max_speed`. It carries out one chunk while
+the server computes the next, and stands still if that comes late.
 """
 
 import math

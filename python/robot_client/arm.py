@@ -14,6 +14,8 @@ from robot_client.server import Server, Stop
 IMAGES = "observation.images."
 STATE = "observation.state"
 PROMPT = "prompt"
+# A reply may take this many times as long as the last before the arm has to wait for it.
+LATENCY_MARGIN = 1.5
 
 
 @dataclass
@@ -43,7 +45,6 @@ class Arm:
             if isinstance(shape, tuple)
         }
         self.target: np.ndarray = np.zeros(len(self.joints))
-        self.last_step = -math.inf
 
     def check(self, metadata: dict[str, Any]) -> None:
         """Whether this policy fits this robot, before a motor is powered."""
@@ -69,13 +70,24 @@ class Arm:
         gap that gives these motors their force, and the gripper would drop what it holds."""
         reach = self.options.max_speed / self.options.fps
         self.target = np.clip(goal, self.target - reach, self.target + reach)
-        time.sleep(max(0.0, self.last_step + 1 / self.options.fps - time.monotonic()))
-        self.last_step = time.monotonic()
+        sent = time.monotonic()
         self.robot.send_action(dict(zip(self.joints, self.target.tolist(), strict=True)))
+        # As in a recording, the next observation comes a whole period after this action.
+        time.sleep(max(0.0, sent + 1 / self.options.fps - time.monotonic()))
 
     def goals(self, server: Server) -> Iterator[np.ndarray]:
+        """Asks for each chunk `lead` steps before the last one ends, and skips the `lead` steps of it that
+        have passed by then. The arm waits only for a reply that takes longer than those steps."""
+        (horizon, _), executed = server.metadata["actions"], server.metadata["n_action_steps"]
+        lead, reply = 0, server.request(self.observe(), self.options.deadline)
         while True:
-            yield from server.chunk(self.observe(), self.options.deadline)
+            chunk = reply.result()[lead : lead + executed]
+            lead = min(
+                math.ceil(LATENCY_MARGIN * server.latency * self.options.fps), len(chunk), horizon // 2
+            )
+            yield from chunk[: len(chunk) - lead]
+            reply = server.request(self.observe(), self.options.deadline)
+            yield from chunk[len(chunk) - lead :]
 
     def attempt(self, server: Server) -> None:
         self.target = start = self.observe()[STATE].astype(float)

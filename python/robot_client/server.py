@@ -1,6 +1,8 @@
 """The connection to `awr serve`."""
 
 import asyncio
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,9 @@ class Server:
     """openpi's protocol. Its own client would wait for ever, so this one is ours."""
 
     def __init__(self, address: str) -> None:
-        self.loop = asyncio.Runner()
+        self.loop, self.thread = asyncio.Runner(), ThreadPoolExecutor(1)
+        # Seconds that the last reply took.
+        self.latency = 0.0
 
         async def greet() -> Any:
             # No pings: nothing would answer them while the arm is being calibrated.
@@ -45,9 +49,11 @@ class Server:
         except (OSError, WebSocketException) as error:
             raise Stop(f"the connection failed: {error}") from None
 
-    def chunk(self, observation: dict[str, Any], deadline: float) -> np.ndarray:
-        """The actions to carry out before looking again."""
+    def request(self, observation: dict[str, Any], deadline: float) -> Future[np.ndarray]:
+        """Returns at once, so that the arm can move while the policy runs."""
+        return self.thread.submit(self.chunk, observation, deadline)
 
+    def chunk(self, observation: dict[str, Any], deadline: float) -> np.ndarray:
         async def ask() -> np.ndarray:
             await self.socket.send(msgpack_numpy.packb({k: observation[k] for k in self.metadata["inputs"]}))
             try:
@@ -55,14 +61,17 @@ class Server:
             except (KeyError, TypeError, ValueError):
                 raise Stop("the reply holds no array of actions") from None
 
+        start = time.monotonic()
         actions = self.within(deadline, ask())
+        self.latency = time.monotonic() - start
         if list(actions.shape) != self.metadata["actions"]:
             raise Stop(f"the reply has the shape {list(actions.shape)}, not {self.metadata['actions']}")
         if not np.isfinite(actions).all():
             raise Stop("the reply holds a value that is not finite")
-        return actions[: self.metadata["n_action_steps"]]
+        return actions
 
     def close(self) -> None:
+        self.thread.shutdown()
         # A server that has hung would not answer a polite goodbye.
         self.socket.transport.abort()
         self.loop.close()

@@ -131,13 +131,20 @@ class Motion:
 
     poses: list[np.ndarray]
     targets: list[np.ndarray]
+    # For each observation, the steps taken before it.
+    observed: list[int]
     # Whether the motors would have been left without torque; None if the arm was never connected.
     released: bool | None = None
 
 
 @contextmanager
 def watching() -> Iterator[Motion]:
-    motion, send, disconnect = Motion([], []), SimSOFollower.send_action, SimSOFollower.disconnect
+    motion, send, disconnect = Motion([], [], []), SimSOFollower.send_action, SimSOFollower.disconnect
+    observe = SimSOFollower.get_observation
+
+    def watched_observe(robot: SimSOFollower) -> Any:
+        motion.observed.append(len(motion.targets))
+        return observe(robot)
 
     def watched_send(robot: SimSOFollower, action: dict[str, float]) -> Any:
         pose = robot._read_present_motor_values(robot._require_gripper_limits())
@@ -149,5 +156,10 @@ def watching() -> Iterator[Motion]:
         motion.released = robot.config.disable_torque_on_disconnect
         disconnect(robot)
 
-    with patch.multiple(SimSOFollower, send_action=watched_send, disconnect=watched_disconnect):
+    with patch.multiple(
+        SimSOFollower,
+        get_observation=watched_observe,
+        send_action=watched_send,
+        disconnect=watched_disconnect,
+    ):
         yield motion
