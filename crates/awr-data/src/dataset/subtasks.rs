@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 use serde_json::Value;
 
+use super::episode::Episode;
 use super::info::whole;
-use super::{Dataset, Episode, records};
+use super::{Dataset, records};
 use crate::columns::{self, Batches};
 use crate::files;
 
@@ -35,7 +36,7 @@ impl Dataset {
 
     fn listed_subtasks(&self) -> Result<HashMap<usize, Spans>> {
         let mut tables = files::parquet_files(&self.root.join("meta/episodes"));
-        tables.extend(Some(self.root.join("meta/episodes.jsonl")).filter(|_| tables.is_empty()));
+        tables.extend(tables.is_empty().then(|| self.root.join("meta/episodes.jsonl")));
         let mut found = HashMap::new();
         for path in tables {
             let keep = |column: &str| column == "episode_index" || column.contains("subtask");

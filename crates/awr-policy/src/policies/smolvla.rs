@@ -1,0 +1,311 @@
+//! SmolVLA: the first layers of a frozen SmolVLM2, and a narrower expert that reads their keys.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use awr_core::{Role, files::read_json, siglip::SiglipConfig};
+use awr_kernels::Heads;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    architecture::{Architecture, Chunking, EncoderSpec, PolicyInfo, TokenizerSpec, Widths, check_counts},
+    network::{Conditioning, Inputs, Network, Observations, Sizes},
+    nn::{
+        decoder::{Decoder, DecoderConfig},
+        layers::{Linear, Tuning},
+        vla::{Expert, ExpertConfig, Prefix, check_widths, keep_tower},
+    },
+    ops::{Activation, Backend, Mask, Norm, Rows},
+    optimizer::Optimizer,
+    parameters::{Builder, ForwardContext, Init, WEIGHTS},
+};
+
+/// In a SmolVLA checkpoint, SmolVLM2's own tensor names follow this.
+const VLM_PREFIX: &str = "model.vlm_with_expert.vlm.";
+const EXPERT: &str = "model.vlm_with_expert.lm_expert";
+
+const INFO: PolicyInfo = PolicyInfo {
+    name: "smolvla",
+    base: Some("lerobot/smolvla_base"),
+    needs_base: false,
+    acting: Role::SmolVlaActing,
+    in_lerobot: true,
+    steps: 20_000,
+    batch_size: 64,
+    optimizer: Optimizer::DEFAULT,
+    shaping: &[
+        "max_state_dim",
+        "max_action_dim",
+        "attention_mode",
+        "num_vlm_layers",
+        "self_attn_every_n_layers",
+        "expert_width_multiplier",
+        "min_period",
+        "max_period",
+    ],
+    models: &["vlm_model_name"],
+};
+
+/// The names and defaults are LeRobot's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    chunk_size: usize,
+    n_action_steps: usize,
+    max_state_dim: usize,
+    max_action_dim: usize,
+    /// Width and height.
+    resize_imgs_with_padding: [usize; 2],
+    tokenizer_max_length: usize,
+    /// Of the sampler.
+    num_steps: usize,
+    train_state_proj: bool,
+    vlm_model_name: String,
+    attention_mode: AttentionMode,
+    /// Zero or less: as many as the VLM keeps.
+    num_expert_layers: i64,
+    /// Zero or less: all.
+    num_vlm_layers: i64,
+    /// Zero or less: none.
+    self_attn_every_n_layers: i64,
+    expert_width_multiplier: f64,
+    min_period: f64,
+    max_period: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum AttentionMode {
+    CrossAttn,
+    SelfAttn,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            chunk_size: 50,
+            n_action_steps: 50,
+            max_state_dim: 32,
+            max_action_dim: 32,
+            resize_imgs_with_padding: [512, 512],
+            tokenizer_max_length: 48,
+            num_steps: 10,
+            train_state_proj: true,
+            vlm_model_name: "HuggingFaceTB/SmolVLM2-500M-Video-Instruct".into(),
+            attention_mode: AttentionMode::CrossAttn,
+            num_expert_layers: -1,
+            num_vlm_layers: 16,
+            self_attn_every_n_layers: 2,
+            expert_width_multiplier: 0.75,
+            min_period: 4e-3,
+            max_period: 4.,
+        }
+    }
+}
+
+impl Architecture for Settings {
+    fn info(&self) -> &'static PolicyInfo {
+        &INFO
+    }
+
+    fn chunking(&self) -> Chunking {
+        let Self { chunk_size, n_action_steps, num_steps: sampler_steps, .. } = *self;
+        Chunking { chunk_size, n_action_steps, sampler_steps }
+    }
+
+    fn check(&self) -> Result<()> {
+        let ([width, height], multiplier) = (self.resize_imgs_with_padding, self.expert_width_multiplier);
+        ensure!(width == height, "resize_imgs_with_padding is [{width}, {height}], but must be a square");
+        ensure!(
+            multiplier > 0. && multiplier <= 4.,
+            "expert_width_multiplier is {multiplier}, but must be in (0, 4]"
+        );
+        check_counts(&[
+            ("num_steps", self.num_steps),
+            ("max_state_dim", self.max_state_dim),
+            ("max_action_dim", self.max_action_dim),
+            ("tokenizer_max_length", self.tokenizer_max_length),
+            ("resize_imgs_with_padding", width),
+        ])
+    }
+
+    fn build(&self, builder: &mut Builder, widths: Widths, vlm: Option<&Path>) -> Result<Box<dyn Network>> {
+        Ok(Box::new(SmolVla::new(builder, self, widths, vlm)?))
+    }
+
+    fn image_encoder(&self, checkpoint: Option<&Path>) -> Result<EncoderSpec> {
+        let (model, [size, _]) = (self.vlm_model_name.clone(), self.resize_imgs_with_padding);
+        Ok(EncoderSpec::SmolVlm { model, size, within: checkpoint.map(|it| (it.join(WEIGHTS), VLM_PREFIX)) })
+    }
+
+    fn tokenizer(&self) -> Option<TokenizerSpec> {
+        Some(TokenizerSpec { model: self.vlm_model_name.clone(), max_tokens: self.tokenizer_max_length })
+    }
+
+    fn vlm(&self) -> Option<(&str, &'static str)> {
+        Some((&self.vlm_model_name, VLM_PREFIX))
+    }
+}
+
+/// What is needed of SmolVLM2's `config.json`.
+#[derive(Deserialize)]
+struct VlmConfig {
+    scale_factor: usize,
+    text_config: TextConfig,
+    vision_config: SiglipConfig,
+}
+
+#[derive(Deserialize)]
+struct TextConfig {
+    vocab_size: usize,
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: usize,
+    head_dim: usize,
+    rms_norm_eps: f32,
+    initializer_range: Option<f32>,
+}
+
+fn positive(count: i64) -> Option<usize> {
+    usize::try_from(count).ok().filter(|&count| count > 0)
+}
+
+impl Settings {
+    fn tokens_per_image(&self, vlm: &VlmConfig) -> Result<usize> {
+        let ([side, _], cell) =
+            (self.resize_imgs_with_padding, vlm.vision_config.patch_size * vlm.scale_factor);
+        ensure!(
+            side.is_multiple_of(cell),
+            "resize_imgs_with_padding is {side} a side, but must be a multiple of {cell}"
+        );
+        Ok((side / cell).pow(2))
+    }
+
+    fn language_model(&self, text: &TextConfig, image_tokens: usize) -> Result<DecoderConfig> {
+        let most = text.num_hidden_layers;
+        let layers = positive(self.num_vlm_layers).unwrap_or(most);
+        ensure!(layers <= most, "num_vlm_layers is {layers}, but {} has {most}", self.vlm_model_name);
+        let expert_layers = positive(self.num_expert_layers).unwrap_or(layers);
+        ensure!(
+            expert_layers == layers,
+            "num_expert_layers ({expert_layers}) must equal num_vlm_layers ({layers}); leave it out"
+        );
+        Ok(DecoderConfig {
+            layers,
+            width: text.hidden_size,
+            mlp_width: text.intermediate_size,
+            heads: Heads {
+                query: text.num_attention_heads,
+                key_value: text.num_key_value_heads,
+                dim: text.head_dim,
+            },
+            norm: Norm { eps: text.rms_norm_eps, offset: 0. },
+            activation: Activation::SILU,
+            positions: image_tokens + self.tokenizer_max_length + 1 + self.chunk_size,
+        })
+    }
+
+    fn expert(&self, language_model: DecoderConfig) -> Result<DecoderConfig> {
+        let multiplier = self.expert_width_multiplier;
+        let width = (language_model.width as f64 * multiplier) as usize;
+        ensure!(
+            width >= 4 && width.is_multiple_of(2),
+            "expert_width_multiplier ({multiplier}) makes the expert {width} wide, but that must be even and over 2"
+        );
+        Ok(DecoderConfig { width, mlp_width: (2 * width / 3 * 4).next_multiple_of(256), ..language_model })
+    }
+
+    fn is_cross_attention(&self, layer: usize) -> bool {
+        let own_turn =
+            positive(self.self_attn_every_n_layers).is_some_and(|every| layer.is_multiple_of(every));
+        self.attention_mode == AttentionMode::CrossAttn && !own_turn
+    }
+}
+
+struct SmolVla {
+    sizes: Sizes,
+    prefix: Prefix,
+    text_model: Decoder,
+    state_proj: Linear,
+    expert: Expert,
+}
+
+impl SmolVla {
+    fn new(
+        builder: &mut Builder,
+        settings: &Settings,
+        widths: Widths,
+        vlm_folder: Option<&Path>,
+    ) -> Result<Self> {
+        let Settings { chunk_size, max_state_dim, max_action_dim, .. } = *settings;
+        check_widths(widths, max_state_dim, max_action_dim)?;
+        let vlm_folder = vlm_folder.with_context(|| format!("smolvla needs {}", settings.vlm_model_name))?;
+        let vlm: VlmConfig = read_json(&vlm_folder.join("config.json"))?;
+        let image_tokens = widths.cameras * settings.tokens_per_image(&vlm)?;
+        let text = settings.language_model(&vlm.text_config, image_tokens)?;
+        let (width, vocabulary) = (text.width, vlm.text_config.vocab_size);
+
+        let name = |part: &str| format!("{VLM_PREFIX}{part}");
+        keep_tower(builder, &name("model.vision_model"), vlm.vision_config)?;
+        let shuffled = vlm.vision_config.hidden_size * vlm.scale_factor.pow(2);
+        builder.keep(&name("model.connector.modality_projection.proj.weight"), &[width, shuffled])?;
+        builder.keep(&name("model.text_model.norm.weight"), &[width])?;
+        builder.keep(&name("lm_head.weight"), &[vocabulary, width])?;
+        let prefix = Prefix {
+            embed_tokens: builder
+                .keep(&name("model.text_model.embed_tokens.weight"), &[vocabulary, width])?,
+            width,
+            image_scale: (width as f32).sqrt(),
+            max_task_tokens: settings.tokenizer_max_length,
+            max_state_dim,
+        };
+        let text_model = Decoder::new(builder, &name("model.text_model"), text, Tuning::Frozen, |_| false)?;
+
+        let state_proj = Linear::biased(builder, "model.state_proj", [max_state_dim, width])?.exact();
+        if !settings.train_state_proj {
+            builder.hold("model.state_proj.");
+        }
+        let narrow = settings.expert(text)?;
+        let fresh = Tuning::Full(Init::Normal(vlm.text_config.initializer_range.unwrap_or(0.02)));
+        let decoder =
+            Decoder::new(builder, EXPERT, narrow, fresh, |layer| settings.is_cross_attention(layer))?;
+        let periods = [settings.min_period, settings.max_period];
+        let config = ExpertConfig { chunk_size, max_action_dim, periods, mask: Mask::Causal };
+        let expert = Expert::new(builder, EXPERT, decoder, config)?;
+
+        let prefix_tokens = image_tokens + settings.tokenizer_max_length;
+        let sizes = Sizes {
+            features: image_tokens * width,
+            action_width: max_action_dim,
+            floats_per_sample: prefix_tokens * (2 * text.cache_floats() + text.layer_floats())
+                + text.layers * (text.layer_floats() + chunk_size * narrow.layer_floats()),
+            backward_through_frozen: settings.train_state_proj,
+        };
+        Ok(Self { sizes, prefix, text_model, state_proj, expert })
+    }
+}
+
+impl Network for SmolVla {
+    fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    fn lay_out(&self, observations: &Observations) -> Result<Inputs> {
+        self.prefix.lay_out(observations)
+    }
+
+    fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
+        let (rows, state) = (Rows::new(inputs.lengths), backend.array(inputs.state));
+        let prefix =
+            self.text_model.begin(&ForwardContext::frozen(backend), backend.array(inputs.tokens), &rows);
+        let one_each = Rows::uniform(rows.samples(), 1);
+        Box::new(move |ctx| {
+            // The state token goes through the frozen layers, which pass its gradient back to `state_proj`.
+            let token = self.state_proj.forward(&ctx, &state);
+            let cache = self.text_model.extend(&ctx, prefix.clone(), token, &one_each);
+            self.expert.velocity(ctx, cache)
+        })
+    }
+}

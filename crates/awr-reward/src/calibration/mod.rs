@@ -1,0 +1,177 @@
+//! Calibrated progress: per frame, comparable between episodes, and blind to how long one has run.
+
+mod alignment;
+mod credit;
+mod fit;
+mod keyframes;
+mod outcome;
+pub(crate) mod outside;
+mod regression;
+mod teacher;
+
+use anyhow::{Result, ensure};
+use awr_stats::std_dev;
+
+use self::alignment::align;
+use self::credit::credit;
+use self::keyframes::Keyframes;
+use self::outcome::{SUSPECT, labelled};
+use self::regression::Regression;
+use self::teacher::{Teacher, mean_by_stage};
+pub(crate) use self::{fit::EpisodeFit, outcome::completion};
+use crate::evidence::{Demonstration, Evidence};
+use crate::motion::clocks;
+use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
+
+/// A task with fewer episodes is not fitted.
+const LEAST_EPISODES: usize = 8;
+/// With fewer episodes than this a fitted outcome is noisy, and counts in proportion.
+const EPISODES_TO_TRUST: f32 = 30.0;
+/// A failed episode loses this share of its progress, over these stages.
+const FAILURE_LOSS: (f32, [f32; 2]) = (0.6, [0.75, 1.0]);
+/// The fit to the image features is smoothed over this many keyframes.
+const SMOOTHING: f32 = 1.5;
+/// That fit is ignored up to the first share of variance explained, and counts fully from the second.
+const FEATURES_EXPLAIN: [f32; 2] = [0.3, 0.7];
+
+pub struct Calibration {
+    /// Per episode and frame, from 0 to 1.
+    pub progress: Vec<Vec<f32>>,
+    /// Per episode: about 1 for a good ending, and lower for a worse one. A label gives 1 or 0.
+    pub outcome: Vec<f32>,
+    /// The ids of the unlabelled episodes that look failed, worst first.
+    pub suspects: Vec<usize>,
+    pub notes: Vec<String>,
+}
+
+/// Fits each task's episodes, and predicts each episode from the others.
+pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
+    evidence.check()?;
+    let (fits, notes) = fit_tasks(evidence)?;
+    Ok(Calibration {
+        suspects: suspects(evidence, &fits),
+        outcome: fits.iter().map(|fit| fit.outcome).collect(),
+        progress: fits.into_iter().map(|fit| fit.progress).collect(),
+        notes,
+    })
+}
+
+/// A fit per episode, and notes for the user.
+pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<String>)> {
+    let mut fits = vec![EpisodeFit::default(); evidence.episodes.len()];
+    let (mut small, mut notes) = (Vec::new(), Vec::new());
+    for (task, positions) in evidence.tasks() {
+        let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
+        let found = if episodes.len() >= LEAST_EPISODES {
+            let teacher = Teacher::new(&episodes).filter(|_| evidence.sees_task);
+            if evidence.sees_task && teacher.is_none() {
+                notes.push(format!(
+                    "The scores of {task:?} do not rise, so its calibration fits elapsed time."
+                ));
+            }
+            fit_task(&episodes, evidence.fps, teacher.as_ref())?
+        } else {
+            small.push((task, episodes.len()));
+            unfitted(&episodes, evidence.sees_task)?
+        };
+        positions.into_iter().zip(found).for_each(|(at, fit)| fits[at] = fit);
+    }
+    let unsure = |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
+    if evidence.episodes.iter().zip(&fits).any(unsure) {
+        notes.push(format!(
+            "With fewer than {EPISODES_TO_TRUST} episodes of a task, outcomes are rough and lower the weights only in \
+             part. Name the failed episodes with --failed if you know them."
+        ));
+    }
+    if let Some((task, count)) = small.first() {
+        let others =
+            if small.len() > 1 { format!(" (and {} more tasks)", small.len() - 1) } else { String::new() };
+        let instead = match evidence.sees_task {
+            true => "Their progress is the TOPReward curve.",
+            false => {
+                "The TOPReward curve failed the signal check, so their progress is elapsed time, and `calibrated` \
+                 weights their frames equally, as `bc` does, apart from episodes labelled as failed."
+            }
+        };
+        notes.push(format!(
+            "Too few episodes to calibrate {task:?}{others}: it has {count} and needs {LEAST_EPISODES}. {instead}"
+        ));
+    }
+    Ok((fits, notes))
+}
+
+pub(crate) fn suspects(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
+    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).collect();
+    low.retain(|(episode, fit)| episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT);
+    low.sort_by(|(_, a), (_, b)| a.outcome.total_cmp(&b.outcome));
+    low.iter().map(|(episode, _)| episode.id).collect()
+}
+
+fn fit_task(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> Result<Vec<EpisodeFit>> {
+    ensure!(!episodes[0].features.is_empty(), "there are no image features; run `awr annotate` first");
+    let clocks = clocks(episodes, fps);
+    let keyframes = Keyframes::new(episodes, &clocks, fps);
+    let labels: Vec<Option<bool>> = episodes.iter().map(|episode| episode.failed).collect();
+
+    // The joints say where in the motion the arm is. Only the image features say whether it worked.
+    let (both, joints) = keyframes.joints_and_features();
+    let failed: Vec<bool> = labels.iter().map(|&label| label == Some(true)).collect();
+    let stages = align(&Regression::new(both.as_view(), &keyframes.spans)?, &keyframes.spans, &failed);
+    let by_image = Regression::new(both.columns_range(joints..), &keyframes.spans)?;
+    let taught = teacher.map(Teacher::outcomes);
+    let outcomes = outcome::estimate(&by_image, &keyframes, &stages, &labels, taught.as_deref());
+
+    let progress = progress(&by_image, &keyframes, &stages, &outcomes, teacher);
+    let gains = credit(&keyframes.to_frames(&stages), &clocks, fps);
+    let trust = (episodes.len() as f32 / EPISODES_TO_TRUST).min(1.0);
+    let fit = |((progress, gains), outcome)| EpisodeFit { progress, gains, outcome, trust };
+    Ok(keyframes.to_frames(&progress).into_iter().zip(gains).zip(outcomes).map(fit).collect())
+}
+
+/// Per keyframe, a mean of what its stage is worth, which never confuses two frames that look alike; a fit
+/// to its image features, which know better how the objects lie; and the teacher's own curve, if there is one.
+fn progress(
+    by_image: &Regression,
+    keyframes: &Keyframes,
+    stages: &[f32],
+    outcomes: &[f32],
+    teacher: Option<&Teacher>,
+) -> Vec<f32> {
+    let done: Vec<f32> = keyframes.owners().map(|episode| completion(outcomes[episode])).collect();
+    let taught = teacher.map(|teacher| teacher.at(keyframes));
+    let mut by_stage = taught.as_ref().map_or(stages.to_vec(), |taught| mean_by_stage(stages, taught, &done));
+    let (loss, late) = FAILURE_LOSS;
+    for ((worth, &stage), done) in by_stage.iter_mut().zip(stages).zip(done) {
+        *worth *= 1.0 - loss * (1.0 - done) * ramp(stage, late);
+    }
+    let targets = taught.as_ref().unwrap_or(&by_stage);
+    let seen = by_image.predict_one(targets);
+    let errors: Vec<f32> = seen.iter().zip(targets).map(|(seen, target)| seen - target).collect();
+    let explained = 1.0 - (std_dev(&errors) / std_dev(targets).max(1e-6)).powi(2);
+    let shares = [1.0, ramp(explained, FEATURES_EXPLAIN), if taught.is_some() { 1.0 } else { 0.0 }];
+    let blend = |(keyframe, episode): (usize, usize)| {
+        let span = keyframes.spans[episode].clone();
+        let closeness = span.clone().map(|other| bell(other as f32 - keyframe as f32, SMOOTHING));
+        let estimates = [by_stage[keyframe], weighted_mean(&seen[span], closeness), targets[keyframe]];
+        weighted_mean(&estimates, shares.into_iter()).clamp(0.0, 1.0)
+    };
+    keyframes.owners().enumerate().map(blend).collect()
+}
+
+fn unfitted(episodes: &[Demonstration], sees_task: bool) -> Result<Vec<EpisodeFit>> {
+    let taught = Teacher::new(episodes).filter(|_| sees_task).map(|teacher| teacher.outcomes());
+    let fit = |(position, episode): (usize, &Demonstration)| {
+        let length = episode.length;
+        let (progress, gains) = if sees_task {
+            let progress = episode.annotated_curve()?.frame_progress(length);
+            let gains = steps(&progress);
+            (progress, gains)
+        } else {
+            (per_frame(&[0, length - 1], &[0.0, 1.0], length), vec![0.0; length])
+        };
+        let outcome =
+            labelled(episode.failed).or(taught.as_ref().map(|taught| taught[position])).unwrap_or(1.0);
+        Ok(EpisodeFit { progress, gains, outcome, trust: 1.0 })
+    };
+    episodes.iter().enumerate().map(fit).collect()
+}
