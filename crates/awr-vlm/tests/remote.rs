@@ -144,7 +144,7 @@ fn ollama(context: usize) -> Mock {
             parts[first..].iter().map(|part| part["text"].as_str().map_or(image, |text| text.len() / 4)).sum()
         };
         let first = (0..parts.len()).find(|&first| tokens(first, 768) <= context).unwrap();
-        with(completion("", &[("True", -1.)]), |body| {
+        with(completion("True", &[("True", -1.)]), |body| {
             body["usage"] = json!({"prompt_tokens": tokens(first, 64)})
         })
     })
