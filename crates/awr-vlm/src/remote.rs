@@ -1,6 +1,7 @@
 //! Models behind an OpenAI-compatible server or Gemini. No error holds a key.
 //!
-//! `address` says where a model is, `http` gets a request there, and `openai`, `vllm` and `gemini` are the APIs.
+//! `address` says where a model is, `http` gets a request there,
+//! and `openai`, `vllm` and `gemini` are the APIs.
 
 mod address;
 mod api;

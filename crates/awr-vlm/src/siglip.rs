@@ -1,15 +1,19 @@
 //! A SigLIP tower, and the projection of its patches into a language model's tokens.
 
+use std::path::Path;
+
 use anyhow::Result;
 use awr_core::{
-    Role,
+    Compute, Role,
     siglip::{self, SiglipConfig},
 };
+use awr_data::Image;
 use awr_kernels::Activation;
 use candle_core::{Device, Tensor};
 
 use crate::{
-    encoder::{EncoderConfig, EncoderLayer, EncoderNames},
+    backend::Backend,
+    encoder::{EncoderConfig, EncoderLayer, EncoderNames, ImageEncoder},
     ops::{Linear, Norm, to_host},
     patches::PatchEmbedding,
     pixels::Pixels,
@@ -41,19 +45,35 @@ pub(crate) struct Mount<'a> {
     /// A square of patches this wide becomes one token.
     pub window: usize,
     pub token_width: usize,
+    /// Of a camera frame's spare rows or columns, how many come before it.
+    pub padding: fn(usize) -> usize,
 }
 
-pub(crate) struct Siglip {
-    pub embeddings: PatchEmbedding,
+pub struct SiglipTower {
+    pub(crate) embeddings: PatchEmbedding,
     layers: Vec<EncoderLayer>,
     post_layernorm: Norm,
     projection: Linear,
-    /// Tokens per image, and values per token.
-    pub shape: [usize; 2],
+    shape: [usize; 2],
+    padding: fn(usize) -> usize,
 }
 
-impl Siglip {
-    pub fn new(root: &Weights, config: &SiglipConfig, mount: Mount, side: usize) -> Result<Self> {
+impl SiglipTower {
+    /// As pi0 sees a camera. `file` holds the tower's tensors under one prefix, and the projector's `weight`
+    /// and `bias` under another.
+    pub fn load_paligemma(
+        file: &Path,
+        [tower, projection]: [&str; 2],
+        config: &SiglipConfig,
+        token_width: usize,
+        compute: Compute,
+    ) -> Result<Self> {
+        let weights = Weights::open(&[file], Backend::new(compute, Role::Pi0Tower)?)?;
+        let mount = Mount { tower, projection, window: 1, token_width, padding: |spare| spare / 2 };
+        Self::new(&weights, config, mount, config.image_size)
+    }
+
+    pub(crate) fn new(root: &Weights, config: &SiglipConfig, mount: Mount, side: usize) -> Result<Self> {
         let (width, patch, window) = (config.hidden_size, config.patch_size, mount.window);
         let weights = root.at(mount.tower);
         let (grid, trained_grid) = (side / patch, config.image_size / patch);
@@ -77,11 +97,12 @@ impl Siglip {
                 &[(mount.projection, mount.token_width)],
             )?,
             shape: [(grid / window).pow(2), mount.token_width],
+            padding: mount.padding,
         })
     }
 
     /// [images * tokens, width].
-    fn forward(&self, images: &[Vec<&Pixels>]) -> Result<Tensor> {
+    pub(crate) fn forward(&self, images: &[Vec<&Pixels>]) -> Result<Tensor> {
         let (mut x, mask) = self.embeddings.forward(images)?;
         for layer in &self.layers {
             x = layer.forward(&x, None, &mask)?;
@@ -90,18 +111,19 @@ impl Siglip {
         let merged = self.post_layernorm.forward(&x)?.reshape((images.len() * self.shape[0], ()))?;
         self.projection.forward(&merged)
     }
+}
 
-    /// Hands `read` the tokens and the number of each few images, and joins what it gives.
-    pub fn encode<T>(
-        &self,
-        images: &[Vec<&Pixels>],
-        read: impl Fn(Tensor, usize) -> Result<Vec<T>>,
-    ) -> Result<Vec<T>> {
-        self.embeddings.in_batches(images, |images| read(self.forward(images)?, images.len()))
+impl ImageEncoder for SiglipTower {
+    fn shape(&self) -> [usize; 2] {
+        self.shape
     }
 
-    pub fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
+    fn prepare(&self, image: &Image) -> Pixels {
+        Pixels::fitted(image, self.embeddings.side, self.padding)
+    }
+
+    fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
         let images: Vec<_> = images.iter().map(|image| vec![image]).collect();
-        self.encode(&images, |tokens, _| to_host(&tokens))
+        self.embeddings.in_batches(&images, |images| to_host(&self.forward(images)?))
     }
 }

@@ -11,12 +11,11 @@ use crate::{
     backbone::{Backbone, ChatTemplate, Family, ModelSpec, UserTurn, interleaved},
     backend::Backend,
     decoder::{DecoderConfig, Layout},
-    encoder::ImageEncoder,
     patches::check_side,
     pixels::Pixels,
     scorer::PromptSegment,
     sequence::{EncodedSegment, ImageEmbeddings},
-    siglip::{self, Mount, Siglip},
+    siglip::{self, Mount, SiglipTower},
     source::Source,
     tokenizer::Tokenizer,
     weights::Weights,
@@ -36,14 +35,22 @@ impl Config {
     fn check_side(&self, side: usize) -> Result<usize> {
         check_side(side, self.vision_config.patch_size * self.scale_factor, self.vision_config.image_size)
     }
+
+    fn tower(&self, root: &Weights, side: usize) -> Result<SiglipTower> {
+        let mount = Mount {
+            tower: "model.vision_model",
+            projection: "model.connector.modality_projection.proj",
+            window: self.scale_factor,
+            token_width: self.text_config.hidden_size,
+            padding: |spare| spare,
+        };
+        SiglipTower::new(root, &self.vision_config, mount, side)
+    }
 }
 
-/// The vision tower and its connector, which annotation and SmolVLA share.
-pub struct SmolVlmTower(Siglip);
-
-impl SmolVlmTower {
-    /// `within` names a file that holds the weights under a prefix, in place of the model's own.
-    pub fn load(
+impl SiglipTower {
+    /// As SmolVLA sees a camera. `within` names a file and a prefix to use in place of the model's weights.
+    pub fn load_smolvlm(
         source: Source,
         within: Option<(&Path, &str)>,
         side: usize,
@@ -56,36 +63,13 @@ impl SmolVlmTower {
             Some((file, prefix)) => Weights::open(&[file], backend)?.at(prefix),
             None => source.weights(backend)?,
         };
-        Self::new(&weights, &config, side)
-    }
-
-    fn new(root: &Weights, config: &Config, side: usize) -> Result<Self> {
-        let mount = Mount {
-            tower: "model.vision_model",
-            projection: "model.connector.modality_projection.proj",
-            window: config.scale_factor,
-            token_width: config.text_config.hidden_size,
-        };
-        Siglip::new(root, &config.vision_config, mount, side).map(Self)
+        config.tower(&weights, side)
     }
 }
 
-/// As SmolVLA sees a camera.
-impl ImageEncoder for SmolVlmTower {
-    fn shape(&self) -> [usize; 2] {
-        self.0.shape
-    }
+struct Tower(SiglipTower);
 
-    fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::fitted(image, self.0.embeddings.side, |spare| spare)
-    }
-
-    fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
-        self.0.features(images)
-    }
-}
-
-impl Backbone for SmolVlmTower {
+impl Backbone for Tower {
     fn default_max_frames(&self) -> usize {
         15
     }
@@ -95,7 +79,8 @@ impl Backbone for SmolVlmTower {
     }
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
-        self.0.encode(blocks, |tokens, count| ImageEmbeddings::split(&[tokens], count, None))
+        let encode = |blocks: &[_]| ImageEmbeddings::split(&[self.0.forward(blocks)?], blocks.len(), None);
+        self.0.embeddings.in_batches(blocks, encode)
     }
 
     /// The stock sentence on the number of frames is left out, since it would differ between prefixes.
@@ -132,7 +117,7 @@ fn spec(source: Source, side: Option<usize>) -> Result<ModelSpec> {
         layout: Layout::Llama("model.text_model"),
         tower_parameters: siglip::encoder(&config.vision_config).parameters(),
         backbone: Box::new(move |weights, _, _| {
-            Ok(Box::new(SmolVlmTower::new(&weights.in_role(Role::SmolVlmScoringTower), &config, side)?))
+            Ok(Box::new(Tower(config.tower(&weights.in_role(Role::SmolVlmScoringTower), side)?)))
         }),
     })
 }

@@ -48,7 +48,7 @@ impl LocalScorer {
         task: &str,
     ) -> Result<Vec<Vec<Token>>> {
         let mut clip = LocalClip::new(&self.0, images.iter().map(|image| self.pixels(image)).collect());
-        Ok(clip.sequence(video, prefixes, self.0.question(task)?, 1)?.prompts())
+        Ok(clip.sequence(&mut vec![], video, prefixes, &self.0.question(task)?, 1)?.prompts())
     }
 }
 

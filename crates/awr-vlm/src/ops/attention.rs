@@ -126,63 +126,8 @@ impl Attention {
         cache: Option<&mut LayerKvCache>,
     ) -> Result<Tensor> {
         if self.backend.is_fused() {
-            self.fused(qkv, rotary, mask, cache)
-        } else {
-            self.plain(qkv, rotary, mask, cache)
+            return self.fused(qkv, rotary, mask, cache);
         }
-    }
-
-    fn fused(
-        &self,
-        qkv: Tensor,
-        rotary: Option<&Rotary>,
-        mask: &Mask,
-        cache: Option<&mut LayerKvCache>,
-    ) -> Result<Tensor> {
-        let Heads { query, key_value, dim } = self.heads;
-        let width = qkv.dim(1)?;
-        if let Some([q_norm, k_norm]) = &self.norms {
-            let mut weight = q_norm.weight.to_vec1()?.repeat(query);
-            weight.extend(k_norm.weight.to_vec1::<f32>()?.repeat(key_value));
-            modify(&qkv, |qkv| awr_kernels::rms_norm_heads(qkv, width, dim, &weight, q_norm.eps))?;
-        }
-        if let Some(Rotary { cos, sin }) = rotary {
-            let turn = |cos: &[f32], sin: &[f32]| {
-                modify(&qkv, |qkv| awr_kernels::rope(qkv, query + key_value, dim, cos, sin))
-            };
-            read(cos, |cos| read(sin, |sin| turn(cos, sin)))?;
-        }
-        let (queries, keys) = (query * dim, key_value * dim);
-        let all =
-            cache.map_or(Ok(qkv.clone()), |cache| cache.extend(&qkv.narrow(1, queries, 2 * keys)?))?;
-        // Either way a row ends in its keys and its values.
-        let (tokens, end) = all.dims2()?;
-        let attend = |q: &[f32], all: &[f32]| {
-            let q = Matrix::new(q, mask.visible.len(), width).narrow_cols(0..queries);
-            let all = Matrix::new(all, tokens, end);
-            let (k, v) = (all.narrow_cols(end - 2 * keys..end - keys), all.narrow_cols(end - keys..end));
-            let kernel = |[q, k, v]: [Matrix; 3], visible: &[Visible]| {
-                awr_kernels::attention(q, k, v, self.heads, visible, self.backend.precision)
-            };
-            let Some(each) = mask.image.filter(|&each| each < tokens) else {
-                return rows(kernel([q, k, v], &mask.visible), queries);
-            };
-            // Integers are rounded by column, so an image beside others would not give what it gives alone.
-            let image = |i: usize| {
-                kernel([q, k, v].map(|x| x.narrow_rows(i * each..(i + 1) * each)), &mask.visible[..each])
-            };
-            rows((0..tokens / each).into_par_iter().map(image).collect::<Vec<_>>().concat(), queries)
-        };
-        read(&mask.select(&qkv)?, |q| read(&all, |all| attend(q, all)))
-    }
-
-    fn plain(
-        &self,
-        qkv: Tensor,
-        rotary: Option<&Rotary>,
-        mask: &Mask,
-        cache: Option<&mut LayerKvCache>,
-    ) -> Result<Tensor> {
         let Heads { query, key_value, dim } = self.heads;
         let qkv = qkv.reshape((qkv.dim(0)?, query + 2 * key_value, dim))?;
         let turned = |first: usize, heads: usize, norm: Option<&Norm>| -> Result<Tensor> {
@@ -233,5 +178,49 @@ impl Attention {
         }
         let part = |(i, bias): (usize, &Tensor)| attend(&q.narrow(2, i * QUERIES, bias.dim(0)?)?, Some(bias));
         Ok(Tensor::cat(&mask.biases.iter().enumerate().map(part).collect::<Result<Vec<_>, _>>()?, 0)?)
+    }
+
+    fn fused(
+        &self,
+        qkv: Tensor,
+        rotary: Option<&Rotary>,
+        mask: &Mask,
+        cache: Option<&mut LayerKvCache>,
+    ) -> Result<Tensor> {
+        let Heads { query, key_value, dim } = self.heads;
+        let width = qkv.dim(1)?;
+        if let Some([q_norm, k_norm]) = &self.norms {
+            let mut weight = q_norm.weight.to_vec1()?.repeat(query);
+            weight.extend(k_norm.weight.to_vec1::<f32>()?.repeat(key_value));
+            modify(&qkv, |qkv| awr_kernels::rms_norm_heads(qkv, width, dim, &weight, q_norm.eps))?;
+        }
+        if let Some(Rotary { cos, sin }) = rotary {
+            let turn = |cos: &[f32], sin: &[f32]| {
+                modify(&qkv, |qkv| awr_kernels::rope(qkv, query + key_value, dim, cos, sin))
+            };
+            read(cos, |cos| read(sin, |sin| turn(cos, sin)))?;
+        }
+        let (queries, keys) = (query * dim, key_value * dim);
+        let all =
+            cache.map_or(Ok(qkv.clone()), |cache| cache.extend(&qkv.narrow(1, queries, 2 * keys)?))?;
+        // Either way a row ends in its keys and its values.
+        let (tokens, end) = all.dims2()?;
+        let attend = |q: &[f32], all: &[f32]| {
+            let q = Matrix::new(q, mask.visible.len(), width).narrow_cols(0..queries);
+            let all = Matrix::new(all, tokens, end);
+            let (k, v) = (all.narrow_cols(end - 2 * keys..end - keys), all.narrow_cols(end - keys..end));
+            let kernel = |[q, k, v]: [Matrix; 3], visible: &[Visible]| {
+                awr_kernels::attention(q, k, v, self.heads, visible, self.backend.precision)
+            };
+            let Some(each) = mask.image.filter(|&each| each < tokens) else {
+                return rows(kernel([q, k, v], &mask.visible), queries);
+            };
+            // Integers are rounded by column, so an image beside others would not give what it gives alone.
+            let image = |i: usize| {
+                kernel([q, k, v].map(|x| x.narrow_rows(i * each..(i + 1) * each)), &mask.visible[..each])
+            };
+            rows((0..tokens / each).into_par_iter().map(image).collect::<Vec<_>>().concat(), queries)
+        };
+        read(&mask.select(&qkv)?, |q| read(&all, |all| attend(q, all)))
     }
 }

@@ -40,7 +40,8 @@ struct Completion {
 #[derive(Deserialize)]
 struct Choice {
     message: Message,
-    logprobs: Option<Steps>,
+    #[serde(default)]
+    logprobs: Value,
     finish_reason: Option<String>,
 }
 
@@ -50,17 +51,6 @@ struct Message {
     /// As vLLM and Ollama name the model's thoughts, and then as llama.cpp does.
     reasoning: Option<String>,
     reasoning_content: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Steps {
-    content: Option<Vec<Step>>,
-}
-
-#[derive(Deserialize)]
-struct Step {
-    #[serde(default)]
-    top_logprobs: Vec<Token>,
 }
 
 #[derive(Deserialize)]
@@ -88,22 +78,17 @@ impl Completion {
 
 impl OpenAi {
     pub fn new(client: Client) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Models {
-            data: Vec<Model>,
-        }
-        #[derive(Deserialize)]
-        struct Model {
-            id: String,
-        }
         let mut model = client.address.model.clone();
         if model.is_empty() {
-            let ids: Vec<_> = client.call::<Models>("models", None)?.data.into_iter().map(|m| m.id).collect();
-            let [only] = &ids[..] else {
+            let models: Value = client.call("models", None)?;
+            let ids = Vec::from_iter(
+                models["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str()),
+            );
+            let [only] = ids[..] else {
                 let some = client.redact(&format!("{:?}", &ids[..ids.len().min(10)]));
                 bail!("{} has the models {some}; name one after a #, as in /v1#NAME", client.origin());
             };
-            model.clone_from(only);
+            model = only.into();
         }
         Ok(Self {
             client,
@@ -153,12 +138,12 @@ impl OpenAi {
         request["logprobs"] = true.into();
         request["top_logprobs"] = count.into();
         let [choice] = self.complete(&request, Some(1))?.choices;
-        let first = choice.logprobs.and_then(|steps| steps.content?.into_iter().next()).context(
+        let first = Vec::deserialize(&choice.logprobs["content"][0]["top_logprobs"]).ok().context(
             "the reply has no log-probabilities; LM Studio gives none, but llama.cpp's llama-server \
              runs the same files",
         )?;
         let known = |Token { token, logprob }| Some((self.client.redact(&token), logprob?));
-        TopLogProbs::new(first.top_logprobs.into_iter().filter_map(known).collect())
+        TopLogProbs::new(first.into_iter().filter_map(known).collect())
     }
 
     /// `None` if the server does not say.
