@@ -1,47 +1,11 @@
-//! What training takes: frames as rows of plain arrays, and a weight per frame for each arm.
+//! What training takes: frames as rows of plain arrays, and a weight per frame for each weighting.
 
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
-use burn::tensor::Tensor;
+use awr_core::Array2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-
-use crate::ops::Engine;
-
-/// Row-major.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table {
-    pub width: usize,
-    pub values: Vec<f32>,
-}
-
-impl Table {
-    pub fn rows(&self) -> usize {
-        self.values.len().checked_div(self.width).unwrap_or(0)
-    }
-
-    pub fn row(&self, row: usize) -> &[f32] {
-        &self.values[row * self.width..][..self.width]
-    }
-
-    pub(crate) fn select(&self, rows: &[usize]) -> Self {
-        Self { width: self.width, values: rows.iter().flat_map(|&row| self.row(row)).copied().collect() }
-    }
-
-    /// With zeros after each row.
-    pub(crate) fn padded(&self, width: usize) -> Self {
-        let mut values = vec![0.; self.rows() * width];
-        for (row, padded) in values.chunks_mut(width).enumerate() {
-            padded[..self.width].copy_from_slice(self.row(row));
-        }
-        Self { width, values }
-    }
-
-    pub(crate) fn tensor(self, engine: &Engine) -> Tensor<2> {
-        engine.tensor(self.values, self.width)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Camera {
@@ -60,6 +24,8 @@ pub struct ImageFeatures {
     pub tokens: usize,
     pub width: usize,
     pub augmented: bool,
+    /// A digest of the videos. A run whose videos have changed does not resume.
+    pub source: String,
     /// Fills one frame's [cameras, tokens, width]. When `augmented`, a training sample comes with the seed
     /// that its [`crate::Transform`]s are to be drawn from; a held-out frame never does.
     pub fill: Box<Fill>,
@@ -71,53 +37,73 @@ impl ImageFeatures {
     }
 
     /// `seeds` has one for each row, or none.
-    pub(crate) fn select(&self, rows: &[usize], seeds: &[u64]) -> Result<Table> {
+    pub(crate) fn select(&self, rows: &[usize], seeds: &[u64]) -> Result<Array2> {
         let (width, seed) = (self.per_frame(), |i| seeds.get(i).copied().filter(|_| self.augmented));
         let mut values = vec![0.; rows.len() * width];
         values
             .par_chunks_mut(width)
             .enumerate()
             .try_for_each(|(i, out)| (self.fill)(rows[i], seed(i), out))?;
-        Ok(Table { width, values })
+        Ok(Array2 { width, values })
     }
 }
 
 /// A row per frame, with episodes end to end.
 pub struct TrainingSet {
-    pub state: Table,
-    pub action: Table,
-    pub environment_state: Option<Table>,
+    pub state: Array2,
+    pub action: Array2,
+    pub environment_state: Option<Array2>,
     /// For notes; may be empty.
     pub state_names: Vec<String>,
     pub action_names: Vec<String>,
     /// The rows of each episode that is trained on.
     pub episodes: Vec<Range<usize>>,
     pub held_out: Vec<Range<usize>>,
+    /// Rows that cannot be true, and may not even be numbers. They are never sampled, no chunk runs across
+    /// one, and they are in no statistic.
+    pub left_out: Vec<usize>,
     /// The tokens of each distinct task, unpadded.
     pub tasks: Vec<Vec<u32>>,
     pub task_of_frame: Vec<usize>,
     pub images: Option<ImageFeatures>,
 }
 
-/// A frame, and the row at which its episode ends.
+/// A frame, in a stretch of rows that ends with its episode or at a row that is left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Frame {
     pub row: usize,
+    pub start: usize,
     pub end: usize,
 }
 
 impl Frame {
-    pub fn all(episodes: &[Range<usize>]) -> Vec<Self> {
-        episodes.iter().flat_map(|rows| rows.clone().map(|row| Self { row, end: rows.end })).collect()
+    /// `left_out` is sorted.
+    pub fn all(episodes: &[Range<usize>], left_out: &[usize]) -> Vec<Self> {
+        let mut frames = Vec::new();
+        for episode in episodes {
+            let [first, last] =
+                [episode.start, episode.end].map(|end| left_out.partition_point(|&row| row < end));
+            let mut start = episode.start;
+            for &end in left_out[first..last].iter().chain([&episode.end]) {
+                frames.extend((start..end).map(|row| Self { row, start, end }));
+                start = end + 1;
+            }
+        }
+        frames
     }
 
     pub fn rows(frames: &[Self]) -> Vec<usize> {
         frames.iter().map(|frame| frame.row).collect()
     }
 
-    /// The rows of the chunk that starts here. Past the episode's end its last action repeats.
+    /// The rows of the chunk that starts here. Past the stretch's end its last action repeats.
     pub fn chunk(self, steps: usize) -> impl Iterator<Item = usize> {
         (self.row..self.row + steps).map(move |row| row.min(self.end - 1))
+    }
+
+    /// The row before, or this one if it is the first.
+    pub fn previous(self) -> usize {
+        self.row.saturating_sub(1).max(self.start)
     }
 
     pub fn valid_steps(self, steps: usize) -> usize {
@@ -126,7 +112,10 @@ impl Frame {
 }
 
 impl TrainingSet {
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Checks the data, and gives the frames to train on.
+    pub(crate) fn frames(&mut self) -> Result<Vec<Frame>> {
+        self.left_out.sort_unstable();
+        self.left_out.dedup();
         let frames = self.task_of_frame.len();
         let environment = self.environment_state.iter().map(|table| ("environment state", table));
         for (name, table) in [("state", &self.state), ("action", &self.action)].into_iter().chain(environment)
@@ -137,7 +126,9 @@ impl TrainingSet {
                 count == frames * width,
                 "the {name} has {count} values, not {width} for each of {frames} frames"
             );
-            if let Some(at) = table.values.iter().position(|value| !value.is_finite()) {
+            let is_kept = |row| self.left_out.binary_search(&row).is_err();
+            let is_broken = |&at: &usize| !table.values[at].is_finite() && is_kept(at / width);
+            if let Some(at) = (0..count).find(is_broken) {
                 bail!("the {name} of frame {} is {}; leave its episode out", at / width, table.values[at]);
             }
         }
@@ -147,7 +138,8 @@ impl TrainingSet {
                 "an episode has rows {rows:?} of only {frames}"
             );
         }
-        ensure!(self.episodes.iter().any(|rows| !rows.is_empty()), "there are no frames to train on");
+        let trained = Frame::all(&self.episodes, &self.left_out);
+        ensure!(!trained.is_empty(), "there are no frames to train on");
         ensure!(
             self.task_of_frame.iter().all(|&task| task < self.tasks.len()),
             "a frame's task is not listed"
@@ -156,28 +148,38 @@ impl TrainingSet {
             self.images.as_ref().is_none_or(|images| images.per_frame() > 0),
             "the images have no features"
         );
-        Ok(())
+        Ok(trained)
     }
 }
 
-/// One weighting of the frames, and so one trained policy.
+/// A weight for every frame. Each weighting gets a policy of its own.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Arm {
+pub struct Weighting {
     pub name: String,
     /// One per row, multiplying its loss.
     pub weights: Vec<f32>,
+    /// Stands for all that the weights were computed from; empty if that is unknown. While it stays the same,
+    /// a run resumes with its stored weights, however another device would round them.
+    #[serde(default)]
+    pub source: String,
 }
 
-impl Arm {
-    pub(crate) fn check(arms: &[Self], data: &TrainingSet) -> Result<()> {
-        ensure!(!arms.is_empty(), "there is no arm to train");
-        for (i, Self { name, weights }) in arms.iter().enumerate() {
+impl Weighting {
+    pub(crate) fn check(weightings: &[Self], data: &TrainingSet, trained: &[Frame]) -> Result<()> {
+        ensure!(!weightings.is_empty(), "there is no weighting to train");
+        for (i, Self { name, weights, .. }) in weightings.iter().enumerate() {
             let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-            ensure!(plain, "the arm {name:?} names a folder, so it may have only letters, digits, - and _");
-            ensure!(arms[..i].iter().all(|other| other.name != *name), "the arm {name} is listed twice");
+            ensure!(
+                plain,
+                "the weighting {name:?} names a folder, so it may have only letters, digits, - and _"
+            );
+            ensure!(
+                weightings[..i].iter().all(|other| other.name != *name),
+                "the weighting {name} is listed twice"
+            );
             let frames = data.task_of_frame.len();
             ensure!(weights.len() == frames, "{name} has {} weights for {frames} frames", weights.len());
-            let mut rows = data.episodes.iter().cloned().flatten();
+            let mut rows = trained.iter().map(|frame| frame.row);
             if let Some(row) = rows.clone().find(|&row| !(weights[row] >= 0. && weights[row].is_finite())) {
                 bail!(
                     "{name} gives frame {row} the weight {}; weights must be finite and not negative",

@@ -3,7 +3,7 @@
 mod toy;
 
 use awr_reward::{Curve, Demonstration, Evidence, WeightSettings, Weighting, calibrate, weights};
-use toy::{RIG, Take, SETTINGS, marked_mean, mean, record, weigh, weigh_with, with_evidence};
+use toy::{RIG, SETTINGS, Take, marked_mean, mean, record, weigh, weigh_with, with_evidence};
 
 /// Every third take pauses.
 fn takes(count: usize) -> Vec<Take> {
@@ -117,8 +117,7 @@ fn outside_progress_needs_no_annotations_and_may_have_gaps() {
     progress[2].fill(f32::NAN);
     let settings = WeightSettings { progress: Some(&progress), ..SETTINGS };
     assert!(
-        with_evidence(&takes, false, |e| refusal("rabc", e, &settings))
-            .contains("no value for episode 2")
+        with_evidence(&takes, false, |e| refusal("rabc", e, &settings)).contains("no value for episode 2")
     );
 }
 
@@ -126,9 +125,21 @@ fn outside_progress_needs_no_annotations_and_may_have_gaps() {
 fn a_weighting_that_equals_bc_says_so() {
     let mut takes = takes(3);
     label(&mut takes, &[]);
-    let notes =
-        with_evidence(&takes, false, |e| weights(&["bc", "filtered"].map(|name| name.parse().unwrap()), e, &SETTINGS).unwrap().notes);
+    let notes = with_evidence(&takes, false, |e| {
+        weights(&["bc", "filtered"].map(|name| name.parse().unwrap()), e, &SETTINGS).unwrap().notes
+    });
     assert!(notes.len() == 1 && notes[0].contains("`filtered` weights every frame equally"), "{notes:?}");
+}
+
+#[test]
+fn an_episode_whose_camera_fails_is_not_judged_and_does_not_disturb_the_others() {
+    let mut takes = takes(11);
+    takes[10].features.fill(0.0);
+    let mut episodes: Vec<_> = takes.iter().map(Take::demonstration).collect();
+    episodes[10].camera_fails = true;
+    let found = calibrate(&Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }).unwrap();
+    let others = with_evidence(&takes[..10], false, |evidence| calibrate(evidence).unwrap());
+    assert_eq!((&found.progress[..10], found.outcome[10]), (&others.progress[..], 1.0));
 }
 
 #[test]
@@ -136,18 +147,15 @@ fn bad_evidence_is_refused() {
     let mut takes = takes(8);
     let refuse = |weighting, spoil: fn(&mut Demonstration)| {
         let mut episodes: Vec<_> =
-            takes.iter().enumerate().map(|(id, take)| take.demonstration(id)).collect();
+            takes.iter().map(Take::demonstration).collect();
         episodes.iter_mut().for_each(spoil);
         refusal(weighting, &Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }, &SETTINGS)
     };
     assert!(refuse("top-awr", |episode| episode.curve = None).contains("awr annotate"));
     assert!(refuse("calibrated", |episode| episode.features = &[]).contains("awr annotate"));
     assert!(
-        refuse("calibrated", |episode| episode.features = &episode.features[1..])
-            .contains("image features")
+        refuse("calibrated", |episode| episode.features = &episode.features[1..]).contains("image features")
     );
     label(&mut takes, &[0, 1, 2, 3, 4, 5, 6, 7]);
-    assert!(
-        with_evidence(&takes, false, |e| refusal("filtered", e, &SETTINGS)).contains("a weight of 0")
-    );
+    assert!(with_evidence(&takes, false, |e| refusal("filtered", e, &SETTINGS)).contains("a weight of 0"));
 }

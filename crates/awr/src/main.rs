@@ -1,43 +1,34 @@
-//! The commands. They join the other crates, and own the run folder and the terminal.
+//! The commands: flags, the terminal, the report and the server. The pipeline itself is `awr-run`.
 
-mod annotate;
 mod cli;
 mod compare;
-mod config;
-mod deploy;
 mod eval;
-mod features;
-mod fit;
-mod folder;
 mod follow;
-mod ids;
-mod machine;
-mod model;
+mod pipeline;
 mod report;
 mod score;
 mod serve;
-mod showing;
 mod terminal;
-mod train;
-mod vision;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use awr_run::reporter::Stopped;
 use clap::{CommandFactory, Parser};
 
-use crate::{
-    cli::{Cli, Command},
-    folder::Run,
-};
+use crate::cli::{Cli, Command};
 
 /// It keeps freed pages. With the system's allocator, faulting in each new tensor costs as much as using it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // Every step frees its activations and then wants as much again, so pages are kept for minutes instead of a
+    // second. mimalloc's options are not thread-safe, and there is no other thread yet.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 300_000);
     match dispatch(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if let Some(stopped) = error.downcast_ref::<Stopped>() => terminal::exit_stopped(stopped),
         Err(error) => {
             terminal::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
@@ -46,30 +37,29 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Result<()> {
-    let config = command.config()?;
+    let (file, flags) = command.settings()?;
+// For the commands that have no run folder.
+let config = || file.clone().unwrap_or_default().under(&flags);
     match command {
         Command::Run { target, .. } => {
-            let run = Run::open(&target, &config)?;
-            train::check(&run, &config)?;
-            annotate::annotate(&run, &config)?;
-            train::train(&run, &config)
+            let run = target.open(file, flags)?;
+            awr_run::train::check(&run)?;
+            pipeline::annotate(&run)?;
+            pipeline::train(&run)
         }
-        Command::Annotate { target, .. } => annotate::annotate(&Run::open(&target, &config)?, &config),
-        Command::Train { target, .. } => train::train(&Run::open(&target, &config)?, &config),
-        Command::Eval { target, arguments, .. } => {
-            eval::eval(&Run::open(&target, &config)?, &config, &arguments)
-        }
+        Command::Annotate { target, .. } => pipeline::annotate(&target.open(file, flags)?),
+        Command::Train { target, .. } => pipeline::train(&target.open(file, flags)?),
+Command::Eval { target, arguments, .. } => eval::eval(&target.open(file, flags)?, arguments),
         Command::Score { video, task, json, follow: true, fps, .. } => {
-            follow::follow(&video, fps, &task, json, &config)
+            follow::follow(&video, fps, &task, json, &config()?)
         }
-        Command::Score { video, task, json, .. } => score::score(&video, &task, json, &config),
-        Command::Serve { policy, address, .. } => serve::serve(&policy, &address, &config),
+        Command::Score { video, task, json, .. } => score::score(&video, &task, json, &config()?),
+        Command::Serve { policy, address, .. } => serve::serve(&policy, &address, &config()?),
         Command::Compare(arguments) => compare::compare(&arguments),
         Command::Completions { shell } => {
             let mut script = vec![];
             clap_complete::generate(shell, &mut Cli::command(), "awr", &mut script);
-            terminal::result(String::from_utf8(script)?);
-            Ok(())
+            terminal::result(String::from_utf8(script)?)
         }
     }
 }

@@ -10,18 +10,18 @@ mod regression;
 mod teacher;
 
 use anyhow::{Result, ensure};
-use awr_stats::{std_dev};
+use awr_stats::std_dev;
 
 use self::alignment::align;
 use self::credit::credit;
-use crate::evidence::{Demonstration, Evidence};
 use self::keyframes::Keyframes;
-use crate::motion::clocks;
 use self::outcome::{SUSPECT, labelled};
-pub(crate) use self::{fit::EpisodeFit, outcome::completion};
 use self::regression::Regression;
-use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
 use self::teacher::{Teacher, mean_by_stage};
+pub(crate) use self::{fit::EpisodeFit, outcome::completion};
+use crate::evidence::{Demonstration, Evidence};
+use crate::motion::clocks;
+use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
 
 /// A task with fewer episodes is not fitted.
 const LEAST_EPISODES: usize = 8;
@@ -34,14 +34,16 @@ const SMOOTHING: f32 = 1.5;
 /// That fit is ignored up to the first share of variance explained, and counts fully from the second.
 const FEATURES_EXPLAIN: [f32; 2] = [0.3, 0.7];
 
+#[derive(Default)]
 pub struct Calibration {
     /// Per episode and frame, from 0 to 1.
     pub progress: Vec<Vec<f32>>,
     /// Per episode: about 1 for a good ending, and lower for a worse one. A label gives 1 or 0.
     pub outcome: Vec<f32>,
-    /// The ids of the unlabelled episodes that look failed, worst first.
+    /// The positions of the unlabelled episodes that look failed, worst first.
     pub suspects: Vec<usize>,
     pub notes: Vec<String>,
+    pub(crate) fits: Vec<EpisodeFit>,
 }
 
 /// Fits each task's episodes, and predicts each episode from the others.
@@ -51,8 +53,8 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
     Ok(Calibration {
         suspects: suspects(evidence, &fits),
         outcome: fits.iter().map(|fit| fit.outcome).collect(),
-        progress: fits.into_iter().map(|fit| fit.progress).collect(),
-        notes,
+        progress: fits.iter().map(|fit| fit.progress.clone()).collect(),
+        notes, fits,
     })
 }
 
@@ -60,9 +62,11 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
 pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<String>)> {
     let mut fits = vec![EpisodeFit::default(); evidence.episodes.len()];
     let (mut small, mut notes) = (Vec::new(), Vec::new());
-    for (task, positions) in evidence.tasks() {
+    for ((task, camera_fails), positions) in evidence.tasks() {
         let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
-        let found = if episodes.len() >= LEAST_EPISODES {
+        let found = if camera_fails {
+ unfitted(&episodes, false)?
+} else if episodes.len() >= LEAST_EPISODES {
             let teacher = Teacher::new(&episodes).filter(|_| evidence.sees_task);
             if evidence.sees_task && teacher.is_none() {
                 notes.push(format!(
@@ -76,8 +80,7 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
         };
         positions.into_iter().zip(found).for_each(|(at, fit)| fits[at] = fit);
     }
-    let unsure =
-        |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
+    let unsure = |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
     if evidence.episodes.iter().zip(&fits).any(unsure) {
         notes.push(format!(
             "With fewer than {EPISODES_TO_TRUST} episodes of a task, outcomes are rough and lower the weights only in \
@@ -102,12 +105,10 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
 }
 
 pub(crate) fn suspects(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
-    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).collect();
-    low.retain(|(episode, fit)| {
-        episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT
-    });
-    low.sort_by(|(_, a), (_, b)| a.outcome.total_cmp(&b.outcome));
-    low.iter().map(|(episode, _)| episode.id).collect()
+    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).enumerate().collect();
+    low.retain(|(_, (episode, fit))| episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT);
+    low.sort_by(|(_, (_, a)), (_, (_, b))| a.outcome.total_cmp(&b.outcome));
+    low.iter().map(|(position, _)| *position).collect()
 }
 
 fn fit_task(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> Result<Vec<EpisodeFit>> {

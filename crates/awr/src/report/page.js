@@ -52,7 +52,7 @@ function drawEpisode(row, episode, { fps, distributions }) {
     shown = Math.min(Math.max(Math.round(frame), 0), frames - 1);
     paint(moment, shown);
     cursor.style.left = `${100 * along(shown)}%`;
-    const weight = weights.length ? `weight ${weights.map((arm) => at(arm, shown)).join(" / ")}` : "";
+    const weight = weights.length ? `weight ${weights.map((column) => at(column, shown)).join(" / ")}` : "";
     const place = `${(shown / fps).toFixed(1)} s, progress ${at(progress, shown)}`;
     caption.replaceChildren(place, element("br", {}), weight);
     timeline.setAttribute("aria-valuenow", shown);
@@ -86,7 +86,7 @@ function drawEpisode(row, episode, { fps, distributions }) {
     ]),
     plot(46, weights.length ? `weight, 0 to ${largest.toFixed(1)}` : "no weights", [
       ...pauses(),
-      ...weights.map((arm, i) => line(distributions[i].arm, even(arm, largest))),
+      ...weights.map((column, i) => line(distributions[i].weighting, even(column, largest))),
     ]),
     cursor,
   );
@@ -121,17 +121,20 @@ function episodeRow(episode, { fps, tasks }) {
 }
 
 function tools(rows, list) {
+  const byNumber = (a, b) => a.episode.position - b.episode.position;
   const ids = (ticked) =>
-    rows.filter(({ box }) => box.checked === ticked).map(({ episode }) => episode.id).sort((a, b) => a - b);
+    rows.filter(({ box }) => box.checked === ticked).sort(byNumber).map(({ episode }) => episode.id);
+  // LeRobot takes one dataset at a time, so its lists are of the first.
+  const forLerobot = (ticked) => `[${ids(ticked).filter(Number.isInteger).join(", ")}]`;
   const forms = {
-    "--failed, for awr": () => `--failed ${ids(true).join(",") || '""'}`,
-    "LeRobot's list of the ticked": () => `[${ids(true).join(", ")}]`,
-    "LeRobot's list of the others": () => `[${ids(false).join(", ")}]`,
+    "--failed, for awr": () => `--failed ${ids(true).join(",") || "none"}`,
+    "LeRobot's list of the ticked": () => forLerobot(true),
+    "LeRobot's list of the others": () => forLerobot(false),
   };
   const orders = {
     "Worst first": () => 0,
     "By outcome": (a, b) => a.episode.outcome - b.episode.outcome,
-    "By number": (a, b) => a.episode.id - b.episode.id,
+    "By number": byNumber,
   };
   const choice = (label, options, onchange) =>
     element("select", { "aria-label": label, onchange }, Object.keys(options).map((text) => element("option", {}, text)));
@@ -193,13 +196,13 @@ function episodesSection(annotated) {
   rows.forEach(({ node }) => watcher.observe(node));
 
   const names = { "top-awr": "TOPReward, and top-awr's weights", calibrated: "calibrated" };
-  const arms = new Set([...Object.keys(names), ...annotated.distributions.map(({ arm }) => arm)]);
+  const weightings = new Set([...Object.keys(names), ...annotated.distributions.map(({ weighting }) => weighting)]);
   return element(
     "section",
     { id: "episodes" },
     element("h2", {}, "Episodes"),
     legend([
-      ...[...arms].map((arm) => [arm, names[arm] ?? arm]),
+      ...[...weightings].map((weighting) => [weighting, names[weighting] ?? weighting]),
       ["pause", "pause", "area"],
       ["setback", "setback", "band"],
     ]),
@@ -208,48 +211,54 @@ function episodesSection(annotated) {
   );
 }
 
-function weightsSection({ weights, distributions }) {
-  const histogram = ({ arm, effective_sample_size, largest, shares }) => {
+function weightsSection({ distributions }) {
+  const histogram = ({ weighting, effective_sample_size, largest, shares }) => {
     const top = Math.max(...shares);
     return chart(
-      `${arm}: effective sample size ${effective_sample_size.toFixed(2)}`,
+      `${weighting}: effective sample size ${effective_sample_size.toFixed(2)}`,
       `${(100 * top).toFixed(0)}% of frames`,
-      shares.map((share, i) => bar(arm, i / shares.length, (i + 0.85) / shares.length, share / top)),
+      shares.map((share, i) => bar(weighting, i / shares.length, (i + 0.85) / shares.length, share / top)),
       `weight ${largest.toFixed(1)}`,
     );
   };
-  const which = weights === "trained" ? "As the last training used them" : "As training would use them now";
   return element(
     "section",
     { id: "weights" },
     element("h2", {}, "Weights"),
-    element("p", { class: "faint" }, `${which}. bc gives every frame 1, for an effective sample size of 1.`),
+    element("p", { class: "faint" }, "As training uses them. bc gives every frame 1, for an effective sample size of 1."),
     element("div", { class: "charts" }, distributions.map(histogram)),
   );
 }
 
-function trainingSection({ arms, train, held_out }) {
+function trainingSection({ arms: weightings, train, held_out }) {
   const steps = Math.max(1, ...[...train, ...held_out].map(({ step }) => step));
   function curves(caption, points, key, level) {
     const top = Math.max(1e-9, level ?? 0, ...points.flatMap((point) => point[key]));
     // A round cap makes a single point visible.
-    const of = (i) => [points[0], ...points].map((point) => [point.step / steps, point[key][i] / top]);
-    const lines = arms.map((arm, i) => line(arm, of(i), { "stroke-linecap": "round" }));
+    const of = (i) => {
+      const own = points.filter((point) => Number.isFinite(point[key][i]));
+      return [...own.slice(0, 1), ...own].map((point) => [point.step / steps, point[key][i] / top]);
+    };
+    const lines = weightings.map((weighting, i) => line(weighting, of(i), { "stroke-linecap": "round" }));
     if (level) lines.push(line("faint", [[0, level / top], [1, level / top]], { "stroke-dasharray": "4 4" }));
     return chart(caption, top.toPrecision(2), lines, `step ${steps}`);
   }
   const last = held_out.at(-1);
+  const finalError = (i) => {
+    const point = held_out.findLast(({ errors }) => Number.isFinite(errors[i]));
+    return point ? `: final error ${point.errors[i].toFixed(3)}` : "";
+  };
   return element(
     "section",
     { id: "training" },
     element("h2", {}, "Training"),
-    element("p", { class: "faint" }, "These show that an arm has learned. Only rollouts can tell which is better."),
-    legend(arms.map((arm, i) => [arm, last ? `${arm}: final error ${last.errors[i].toFixed(3)}` : arm])),
+    element("p", { class: "faint" }, "A policy that has learned ends well below the dashed line. Only trials can tell which is better."),
+    legend(weightings.map((weighting, i) => [weighting, weighting + finalError(i)])),
     element(
       "div",
       { class: "charts" },
       train.length && curves("Weighted loss", train, "loss"),
-      last && curves("Held-out action error (dashed: the mean action's)", held_out, "errors", last.mean_action_error),
+      last && curves("Action error (dashed: the mean action's)", held_out, "errors", last.mean_action_error),
     ),
   );
 }
@@ -277,7 +286,7 @@ function evaluationSection({ model, episodes, methods, notes }) {
 
 const sections = [
   annotated && episodesSection(annotated),
-  annotated?.weights && weightsSection(annotated),
+  annotated?.distributions.length > 0 && weightsSection(annotated),
   training && trainingSection(training),
   evaluation && evaluationSection(evaluation),
 ].filter(Boolean);

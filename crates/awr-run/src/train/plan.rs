@@ -1,0 +1,67 @@
+//! What will be trained, from which weights, and where.
+
+use anyhow::{Context, Result, ensure};
+use awr_core::{Compute, Role};
+use awr_policy::{PolicySettings, Start, TrainSettings};
+
+use crate::{
+    encoder::{FrozenEncoder, Tokenizer, local_folder},
+    run::Run,
+};
+
+pub struct Plan {
+    pub policy: PolicySettings,
+    pub settings: TrainSettings,
+    pub start: Start,
+    pub compute: Compute,
+}
+
+impl Plan {
+    /// Fetches the starting weights.
+    pub fn new(run: &Run) -> Result<Self> {
+        let (config, reporter) = (&run.config, &*run.reporter);
+        let mut policy = config.policy()?;
+        ensure!(
+            config.train.image_transforms != Some(true) || policy.uses_images(),
+            "image_transforms is true, but this policy sees no images; drop it, or set use_images"
+        );
+        let info = policy.info();
+        let base = info.base.filter(|_| info.needs_base || policy.has_default_architecture());
+        if let (None, None, Some(unfit)) = (&config.train.init, base, info.base) {
+            reporter.note(&format!("[{}] changes the architecture, so training does not start from {unfit}", info.name));
+        }
+        let (whole, other) =
+            (["config.json", "model.safetensors"], if info.needs_base { "" } else { ", or `--init none`" });
+        let fetch = |name| {
+            local_folder(name, &whole, reporter)
+                .with_context(|| format!("cannot start from {name}; name another policy with --init{other}"))
+        };
+        let init = config.train.init.as_deref().or(base).filter(|name| !name.eq_ignore_ascii_case("none"));
+        let init = init.map(fetch).transpose()?;
+        if let Some(folder) = &init {
+            policy = policy.with_architecture_of(folder)?;
+        }
+        let vlm = policy
+            .vlm()
+            .map(|name| local_folder(name, &whole[..if init.is_some() { 1 } else { 2 }], reporter));
+        Ok(Self {
+            settings: TrainSettings {
+                steps: config.train.steps,
+                batch_size: config.train.batch_size,
+                micro_batch_size: config.train.micro_batch_size,
+                seed: config.train.seed.unwrap_or(0),
+                ..TrainSettings::default()
+            },
+            start: Start { vlm: vlm.transpose()?, init },
+            compute: Compute::new(config.device(), config.precision, Role::Training),
+            policy,
+        })
+    }
+
+    pub fn encoder(&self, run: &Run) -> Result<Option<FrozenEncoder>> {
+        // A tokenizer that cannot be had should stop the run now, not after annotation.
+        Tokenizer::of(&self.policy, &*run.reporter)?;
+        let spec = self.policy.image_encoder(self.start.init.as_deref())?;
+        spec.map(|spec| FrozenEncoder::load(spec, self.compute, &*run.reporter)).transpose()
+    }
+}
