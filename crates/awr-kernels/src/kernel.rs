@@ -56,7 +56,7 @@ impl Kernel {
         }
     }
 
-    /// The same for each column of the right operand, whose panels have `depth` lines. Empty if there is none.
+    /// The same for each column of the right operand, in panels of `depth` lines. Empty if there is none.
     pub fn column_excess(self, _lines: &[Line], _depth: usize) -> Vec<i32> {
         #[cfg(target_arch = "x86_64")]
         if self.paired {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use awr_core::{Compute, PrecisionPolicy};
 use awr_data::Image;
-use awr_vlm::{ImageEncoder, SmolVlmTower, Source};
+use awr_vlm::{ImageEncoder, SiglipTower, Source};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -16,7 +16,7 @@ fn main() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let [name, side, frames] = &args[..] else { bail!("usage: features MODEL SIZE FRAMES") };
     let compute = Compute::cpu(PrecisionPolicy::Mixed);
-    let tower = SmolVlmTower::load(Source { name, progress: &|_| {} }, None, side.parse()?, compute)?;
+    let tower = SiglipTower::load_smolvlm(Source { name, progress: &|_| {} }, None, side.parse()?, compute)?;
     let image = Image { width: 640, height: 480, rgb: (0..640 * 480 * 3).map(|i| (i % 251) as u8).collect() };
 
     tower.features(&[tower.prepare(&image)])?;

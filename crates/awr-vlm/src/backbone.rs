@@ -13,6 +13,9 @@ use crate::{
     weights::Weights,
 };
 
+/// Words and still images.
+pub(crate) type UserTurn = Vec<PromptSegment<ImageEmbeddings>>;
+
 pub(crate) struct Family {
     pub name: &'static str,
     /// As `config.json` has them.
@@ -41,14 +44,11 @@ pub(crate) struct ChatTemplate {
 
 impl ChatTemplate {
     pub fn generation_prompt(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        let opening = match self.start_of_turn {
-            Some(start) => {
-                [tokenizer.encode("\n")?, vec![tokenizer.special(start)?], tokenizer.encode(self.assistant)?]
-                    .concat()
-            }
-            None => tokenizer.encode(&format!("\n{}", self.assistant))?,
+        let Some(start) = self.start_of_turn else {
+            return tokenizer.encode_after(self.end_of_turn, &format!("\n{}", self.assistant));
         };
-        Ok([vec![tokenizer.special(self.end_of_turn)?], opening].concat())
+        Ok([tokenizer.encode_after(self.end_of_turn, "\n")?, tokenizer.encode_after(start, self.assistant)?]
+            .concat())
     }
 }
 
@@ -56,7 +56,7 @@ impl ChatTemplate {
 pub(crate) fn interleaved(
     tokenizer: &Tokenizer,
     speaker: &str,
-    prompt: Vec<PromptSegment<ImageEmbeddings>>,
+    prompt: UserTurn,
     around: [&[&str]; 2],
 ) -> Result<Vec<EncodedSegment>> {
     let controls = |names: &[&str]| {
@@ -96,24 +96,14 @@ pub(crate) trait Backbone: Send + Sync {
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>>;
 
-    /// A block as prompt, given its frames' times. The first block opens the prompt.
-    fn block(
-        &self,
-        tokenizer: &Tokenizer,
-        first: bool,
-        seconds: &[f64],
-        image: ImageEmbeddings,
-    ) -> Result<Vec<EncodedSegment>>;
+    /// The tokens before and after a block, given its place and its frames' times. Block 0 opens the prompt.
+    fn around_block(&self, tokenizer: &Tokenizer, index: usize, seconds: &[f64]) -> Result<[Vec<u32>; 2]>;
 
     /// What follows the video. The user's turn is open by now, and stays open.
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>>;
 
-    /// A whole prompt of words and still images, with the user's turn left open.
-    fn user_turn(
-        &self,
-        tokenizer: &Tokenizer,
-        prompt: Vec<PromptSegment<ImageEmbeddings>>,
-    ) -> Result<Vec<EncodedSegment>>;
+    /// A whole prompt, with the user's turn left open.
+    fn user_turn(&self, tokenizer: &Tokenizer, prompt: UserTurn) -> Result<Vec<EncodedSegment>>;
 
     fn chat_template(&self) -> ChatTemplate {
         ChatTemplate {

@@ -10,7 +10,7 @@ use crate::{
 
 macro_rules! families {
     ($($module:ident),*) => {
-        $(pub(crate) mod $module;)*
+        $(mod $module;)*
         const FAMILIES: &[Family] = &[$($module::FAMILY),*];
     };
 }

@@ -72,21 +72,6 @@ impl Backend {
     pub fn indices(&self, indices: impl IntoIterator<Item = usize>) -> Result<Tensor> {
         Ok(Tensor::from_iter(indices.into_iter().map(|index| index as u32), &self.device)?)
     }
-
-    /// Encodes images of `patches` patches a few at a time: enough to fill a GPU, or to fit a CPU's cache.
-    pub fn in_batches<I, O>(
-        &self,
-        images: &[I],
-        patches: usize,
-        forward: impl Fn(&[I]) -> Result<Vec<O>>,
-    ) -> Result<Vec<O>> {
-        let at_once = if self.device.is_cpu() { 1024 } else { 16_384 } / patches;
-        let mut outputs = vec![];
-        for images in images.chunks(at_once.max(1)) {
-            outputs.append(&mut forward(images)?);
-        }
-        Ok(outputs)
-    }
 }
 
 /// cudarc panics on first using a library that is not there.

@@ -17,10 +17,10 @@ use crate::{
     dinov2::Dinov2,
     encoder::ImageEncoder,
     ops::to_host,
-    paligemma::PaliGemmaTower,
     pixels::Pixels,
     scorer::PromptSegment,
     sequence::{Mark, Sequence},
+    siglip::SiglipTower,
     source::Source,
 };
 
@@ -88,7 +88,7 @@ fn siglip_with_a_projector() -> Result<()> {
     let (folder, (pixels, tensor)) = (save(&config, &tensors)?, image(42)?);
     assert_matches(&projector.forward(&tower.forward(&tensor)?)?, 1e-5, |compute| {
         let (file, config) = (source(&folder).file("model.safetensors")?, source(&folder).config()?);
-        PaliGemmaTower::load(&file, ["tower", "linear"], &config, 12, compute)?
+        SiglipTower::load_paligemma(&file, ["tower", "linear"], &config, 12, compute)?
             .features(std::slice::from_ref(&pixels))
     })
 }

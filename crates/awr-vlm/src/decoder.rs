@@ -47,37 +47,28 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub fn load(root: &Weights, layout: Layout, config: DecoderConfig) -> Result<Self> {
         let (vocabulary, width) = (config.vocab_size, config.hidden_size);
-        let (weights, layers, norm, tables) = match layout {
-            Layout::Llama(name) => {
-                (root.at(name), "layers", "norm", vec![("embed_tokens.weight", vocabulary)])
-            }
+        let (weights, layers, norm) = match layout {
+            Layout::Llama(name) => (root.at(name), "layers", "norm"),
+            Layout::Molmo => (root.at("model.transformer"), "blocks", "ln_f"),
+        };
+        let table = |name, rows| weights.lazy(name, &[rows, width]).cloned();
+        let embed_tokens = match layout {
+            Layout::Llama(_) => vec![table("embed_tokens.weight", vocabulary)?],
             Layout::Molmo => {
-                let weights = root.at("model.transformer");
-                // The published files split the table where the vocabulary ends, and transformers in the middle.
+                // Published files split the table where the vocabulary ends, and transformers in the middle.
                 let all = vocabulary + config.additional_vocab_size;
-                let first = weights
-                    .lazy("wte.embedding", &[vocabulary, width])
-                    .map_or(all.div_ceil(2), |_| vocabulary);
-                (
-                    weights,
-                    "blocks",
-                    "ln_f",
-                    vec![("wte.embedding", first), ("wte.new_embedding", all - first)],
-                )
+                let first = table("wte.embedding", vocabulary)
+                    .or_else(|_| table("wte.embedding", all.div_ceil(2)))?;
+                vec![first.clone(), table("wte.new_embedding", all - first.shape[0])?]
             }
         };
-        let table = |(name, rows)| weights.lazy(name, &[rows, width]).cloned();
-        let embed_tokens = tables.into_iter().map(table).collect::<Result<Vec<_>>>()?;
         let head = match config.tie_word_embeddings {
             true => &embed_tokens[0],
             false => root.lazy("lm_head.weight", &[vocabulary, width])?,
         };
+        let ends = root.backend.in_role(Role::ScoringEnds);
         let head_part = |first: usize| {
-            Linear::new(
-                &load(&head.rows(first..vocabulary.min(first + HEAD_ROWS))?)?,
-                None,
-                &root.backend.in_role(Role::ScoringEnds),
-            )
+            Linear::new(&load(&head.rows(first..vocabulary.min(first + HEAD_ROWS))?)?, None, &ends)
         };
         let layer = |i| DecoderLayer::load(&weights.at(layers).at(i), layout, &config);
         Ok(Self {

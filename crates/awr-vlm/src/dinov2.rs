@@ -11,7 +11,8 @@ use crate::{
     backend::Backend,
     encoder::{EncoderConfig, EncoderLayer, EncoderNames, ImageEncoder},
     ops::{Linear, Mask, to_host},
-    pixels::{Pixels, check_side, patches, resample, windows},
+    patches::{PatchEmbedding, check_side, resample},
+    pixels::Pixels,
     source::Source,
 };
 
@@ -37,16 +38,11 @@ const NAMES: EncoderNames = EncoderNames {
 pub struct Dinov2 {
     /// With its position embedding: [1, 1, width].
     cls_token: Tensor,
-    projection: Linear,
-    /// [cells, width].
-    position_embeddings: Tensor,
+    patch_embeddings: PatchEmbedding,
     layers: Vec<EncoderLayer>,
     /// Counts of layers, ascending.
     taps: Vec<usize>,
-    cells: Vec<(usize, usize)>,
-    side: usize,
-    config: Config,
-    backend: Backend,
+    width: usize,
 }
 
 /// PyTorch's bicubic kernel.
@@ -69,9 +65,11 @@ impl Dinov2 {
         let positions = embeddings.get("position_embeddings", &[1, 1 + trained * trained, width])?;
         let centres: Vec<_> =
             (0..grid).map(|i| (i as f32 + 0.5) * (trained as f32 / grid as f32) - 0.5).collect();
-        let cells = windows(grid, 1);
-        let resized =
-            resample(&positions.narrow(1, 1, trained * trained)?.squeeze(0)?, &centres, cubic, &cells)?;
+        let resized = resample(&positions.narrow(1, 1, trained * trained)?.squeeze(0)?, &centres, cubic)?;
+        let projection = Linear::patch_embedding(
+            &embeddings.at("patch_embeddings.projection"),
+            &[width, 3, patch, patch],
+        )?;
         let encoder = EncoderConfig {
             layers: taps.last().copied().unwrap_or(0),
             width,
@@ -84,40 +82,29 @@ impl Dinov2 {
         Ok(Self {
             cls_token: backend
                 .place(&(embeddings.get("cls_token", &[1, 1, width])? + positions.narrow(1, 0, 1)?)?)?,
-            projection: Linear::patch_embedding(
-                &embeddings.at("patch_embeddings.projection"),
-                &[width, 3, patch, patch],
-            )?,
-            position_embeddings: backend.place(&resized)?,
+            patch_embeddings: PatchEmbedding::new(projection, &resized, patch, 1, &backend)?,
             layers: encoder.load(&weights.at("encoder.layer"))?,
             taps: taps.to_vec(),
-            cells,
-            side,
-            config,
-            backend,
+            width,
         })
     }
 }
 
 impl ImageEncoder for Dinov2 {
     fn shape(&self) -> [usize; 2] {
-        [self.taps.len() * (1 + self.cells.len()), self.config.hidden_size]
+        [self.taps.len() * (1 + self.patch_embeddings.cells.len()), self.width]
     }
 
     fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::normalised(
-            &image.bilinear(self.side, self.side),
-            [0.485, 0.456, 0.406],
-            [0.229, 0.224, 0.225],
-        )
+        let side = self.patch_embeddings.side;
+        Pixels::normalised(&image.bilinear(side, side), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     }
 
     fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
-        let (tokens, width) = (1 + self.cells.len(), self.config.hidden_size);
-        self.backend.in_batches(images, tokens, |images| {
+        let (tokens, width) = (1 + self.patch_embeddings.cells.len(), self.width);
+        self.patch_embeddings.in_batches(images, |images| {
             let (count, groups) = (images.len(), images.iter().map(|image| vec![image]).collect::<Vec<_>>());
-            let patches = patches(&groups, &self.cells, self.config.patch_size, &self.backend)?;
-            let x = self.projection.add_to(&self.position_embeddings.repeat((count, 1))?, &patches)?;
+            let (x, _) = self.patch_embeddings.forward(&groups)?;
             let x = Tensor::cat(&[self.cls_token.repeat((count, 1, 1))?, x.reshape((count, (), width))?], 1)?;
             let (mut x, mask) = (x.reshape(((), width))?, Mask::images(count, tokens));
             let mut tapped = vec![];

@@ -1,10 +1,6 @@
 //! Images as the networks take them.
 
-use anyhow::{Result, ensure};
 use awr_data::Image;
-use candle_core::{Device, Tensor};
-
-use crate::backend::Backend;
 
 /// A square, normalised image: [side, side, 3].
 #[derive(Clone, Debug)]
@@ -66,73 +62,4 @@ impl Pixels {
         }
         Self { side, values: values.into_flattened() }
     }
-}
-
-pub(crate) fn check_side(side: usize, step: usize, most: usize) -> Result<usize> {
-    ensure!(
-        (1..=most).contains(&side) && side.is_multiple_of(step),
-        "this model cannot read {side} px images; choose a multiple of {step} up to {most}"
-    );
-    Ok(side)
-}
-
-/// Reads a square grid of embeddings, [side * side, width], between its cells.
-///
-/// `centres` says where each new row and column lies in it. The result has a row for each of `cells`.
-pub(crate) fn resample(
-    grid: &Tensor,
-    centres: &[f32],
-    kernel: fn(f32) -> f32,
-    cells: &[(usize, usize)],
-) -> Result<Tensor> {
-    let (from, to, width) = (grid.dim(0)?.isqrt(), centres.len(), grid.dim(1)?);
-    let mut matrix = vec![0.; to * from];
-    for (row, centre) in matrix.chunks_mut(from).zip(centres) {
-        for tap in [-1., 0., 1., 2.].map(|offset| centre.floor() + offset) {
-            row[(tap.max(0.) as usize).min(from - 1)] += kernel(tap - centre);
-        }
-    }
-    let matrix = Tensor::from_vec(matrix, (to, from), &Device::Cpu)?;
-    let rows = matrix.matmul(&grid.reshape((from, ()))?)?.reshape((to, from, width))?;
-    let order =
-        Tensor::from_iter(cells.iter().map(|(row, column)| (row * to + column) as u32), &Device::Cpu)?;
-    Ok(matrix.broadcast_matmul(&rows)?.reshape(((), width))?.index_select(&order, 0)?)
-}
-
-/// The cells of a `side` x `side` grid as (row, column), one `window` x `window` square after another.
-///
-/// ```text
-/// side 4, window 1:  0 1 2 3      window 2:  0 1 4 5
-///                    4 5 6 7                 2 3 6 7
-/// ```
-/// Attention does not mind the order, so patches that will be merged can be neighbours from the start.
-pub(crate) fn windows(side: usize, window: usize) -> Vec<(usize, usize)> {
-    let (across, area) = (side / window, window * window);
-    let cell = |i: usize| {
-        let (square, within) = (i / area, i % area);
-        (square / across * window + within / window, square % across * window + within % window)
-    };
-    (0..side * side).map(cell).collect()
-}
-
-/// [groups * cells, images of a group * patch * patch * 3].
-pub(crate) fn patches(
-    groups: &[Vec<&Pixels>],
-    cells: &[(usize, usize)],
-    patch: usize,
-    backend: &Backend,
-) -> Result<Tensor> {
-    let (rows, width) = (groups.len() * cells.len(), groups[0].len() * patch * patch * 3);
-    let mut values = Vec::with_capacity(rows * width);
-    for group in groups {
-        for &(row, column) in cells {
-            for image in group {
-                let Pixels { side, values: pixels } = image;
-                for y in row * patch..(row + 1) * patch {
-                    values.extend_from_slice(&pixels[(y * side + column * patch) * 3..][..patch * 3]);
-                }
-            }
-        }
-    }
-    backend.tensor(values, (rows, width))
 }

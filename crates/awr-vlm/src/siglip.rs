@@ -1,18 +1,22 @@
 //! A SigLIP tower, and the projection of its patches into a language model's tokens.
 
+use std::path::Path;
+
 use anyhow::Result;
 use awr_core::{
-    Role,
+    Compute, Role,
     siglip::{self, SiglipConfig},
 };
+use awr_data::Image;
 use awr_kernels::Activation;
 use candle_core::{Device, Tensor};
 
 use crate::{
     backend::Backend,
-    encoder::{EncoderConfig, EncoderLayer, EncoderNames},
-    ops::{Linear, Mask, Norm, to_host},
-    pixels::{Pixels, patches, windows},
+    encoder::{EncoderConfig, EncoderLayer, EncoderNames, ImageEncoder},
+    ops::{Linear, Norm, to_host},
+    patches::PatchEmbedding,
+    pixels::Pixels,
     weights::Weights,
 };
 
@@ -41,43 +45,50 @@ pub(crate) struct Mount<'a> {
     /// A square of patches this wide becomes one token.
     pub window: usize,
     pub token_width: usize,
+    /// Of a camera frame's spare rows or columns, how many come before it.
+    pub padding: fn(usize) -> usize,
 }
 
-pub(crate) struct Siglip {
-    patch_embedding: Linear,
-    /// [cells, width].
-    position_embedding: Tensor,
+pub struct SiglipTower {
+    pub(crate) embeddings: PatchEmbedding,
     layers: Vec<EncoderLayer>,
     post_layernorm: Norm,
     projection: Linear,
-    cells: Vec<(usize, usize)>,
-    patch: usize,
-    pub side: usize,
-    /// Tokens per image, and values per token.
-    pub shape: [usize; 2],
-    backend: Backend,
+    shape: [usize; 2],
+    padding: fn(usize) -> usize,
 }
 
-impl Siglip {
-    pub fn new(root: &Weights, config: &SiglipConfig, mount: Mount, side: usize) -> Result<Self> {
+impl SiglipTower {
+    /// As pi0 sees a camera. `file` holds the tower's tensors under one prefix, and the projector's `weight`
+    /// and `bias` under another.
+    pub fn load_paligemma(
+        file: &Path,
+        [tower, projection]: [&str; 2],
+        config: &SiglipConfig,
+        token_width: usize,
+        compute: Compute,
+    ) -> Result<Self> {
+        let weights = Weights::open(&[file], Backend::new(compute, Role::Pi0Tower)?)?;
+        let mount = Mount { tower, projection, window: 1, token_width, padding: |spare| spare / 2 };
+        Self::new(&weights, config, mount, config.image_size)
+    }
+
+    pub(crate) fn new(root: &Weights, config: &SiglipConfig, mount: Mount, side: usize) -> Result<Self> {
         let (width, patch, window) = (config.hidden_size, config.patch_size, mount.window);
-        let (weights, backend) = (root.at(mount.tower), &root.backend);
+        let weights = root.at(mount.tower);
         let (grid, trained_grid) = (side / patch, config.image_size / patch);
-        let cells = windows(grid, window);
         // A smaller image uses the embeddings of the cells that its own cells start in.
         let nearest = |i: usize| match grid == trained_grid {
             true => i as u32,
             false => (i as f32 * (1. / grid as f32) * trained_grid as f32) as u32,
         };
-        let used = cells.iter().map(|&(row, column)| nearest(row) * trained_grid as u32 + nearest(column));
+        let used = (0..grid * grid).map(|i| nearest(i / grid) * trained_grid as u32 + nearest(i % grid));
         let positions = weights.get(siglip::POSITION_EMBEDDING, &[trained_grid.pow(2), width])?;
+        let positions = positions.index_select(&Tensor::from_iter(used, &Device::Cpu)?, 0)?;
+        let patch_embedding = weights.in_role(Role::SiglipPatchEmbedding).at(siglip::PATCH_EMBEDDING);
+        let patch_embedding = Linear::patch_embedding(&patch_embedding, &[width, 3, patch, patch])?;
         Ok(Self {
-            patch_embedding: Linear::patch_embedding(
-                &weights.in_role(Role::SiglipPatchEmbedding).at(siglip::PATCH_EMBEDDING),
-                &[width, 3, patch, patch],
-            )?,
-            position_embedding: backend
-                .place(&positions.index_select(&Tensor::from_iter(used, &Device::Cpu)?, 0)?)?,
+            embeddings: PatchEmbedding::new(patch_embedding, &positions, patch, window, &root.backend)?,
             layers: encoder(config).load(&weights.at(siglip::LAYERS))?,
             post_layernorm: Norm::layer(&weights.at(siglip::POST_LAYERNORM), width, config.layer_norm_eps)?,
             projection: Linear::load(
@@ -85,20 +96,14 @@ impl Siglip {
                 width * window * window,
                 &[(mount.projection, mount.token_width)],
             )?,
-            cells,
-            patch,
-            side,
             shape: [(grid / window).pow(2), mount.token_width],
-            backend: backend.clone(),
+            padding: mount.padding,
         })
     }
 
     /// [images * tokens, width].
-    fn forward(&self, images: &[Vec<&Pixels>]) -> Result<Tensor> {
-        let patches = patches(images, &self.cells, self.patch, &self.backend)?;
-        let mut x =
-            self.patch_embedding.add_to(&self.position_embedding.repeat((images.len(), 1))?, &patches)?;
-        let mask = Mask::images(images.len(), self.cells.len());
+    pub(crate) fn forward(&self, images: &[Vec<&Pixels>]) -> Result<Tensor> {
+        let (mut x, mask) = self.embeddings.forward(images)?;
         for layer in &self.layers {
             x = layer.forward(&x, None, &mask)?;
         }
@@ -106,18 +111,19 @@ impl Siglip {
         let merged = self.post_layernorm.forward(&x)?.reshape((images.len() * self.shape[0], ()))?;
         self.projection.forward(&merged)
     }
+}
 
-    /// Hands `read` the tokens and the number of each few images, and joins what it gives.
-    pub fn encode<T>(
-        &self,
-        images: &[Vec<&Pixels>],
-        read: impl Fn(Tensor, usize) -> Result<Vec<T>>,
-    ) -> Result<Vec<T>> {
-        self.backend.in_batches(images, self.cells.len(), |images| read(self.forward(images)?, images.len()))
+impl ImageEncoder for SiglipTower {
+    fn shape(&self) -> [usize; 2] {
+        self.shape
     }
 
-    pub fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
+    fn prepare(&self, image: &Image) -> Pixels {
+        Pixels::fitted(image, self.embeddings.side, self.padding)
+    }
+
+    fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
         let images: Vec<_> = images.iter().map(|image| vec![image]).collect();
-        self.encode(&images, |tokens, _| to_host(&tokens))
+        self.embeddings.in_batches(&images, |images| to_host(&self.forward(images)?))
     }
 }

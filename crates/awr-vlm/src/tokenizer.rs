@@ -25,6 +25,10 @@ impl Tokenizer {
         Ok(encoding.get_ids().to_vec())
     }
 
+    pub fn encode_after(&self, special: &str, text: &str) -> Result<Vec<u32>> {
+        Ok([vec![self.special(special)?], self.encode(text)?].concat())
+    }
+
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.0.decode(ids, false).map_err(|error| anyhow!("cannot turn the model's reply into text: {error}"))
     }

@@ -140,7 +140,7 @@ unsafe fn add_single<const R: usize>(
 #[inline]
 #[target_feature(enable = "avx512bw,avx512vnni")]
 fn add_products(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
-    // The compiler would split the intrinsic into a product and an addition, for which no adder is free.
+    // The compiler would split the intrinsic into a multiply and an addition, for which no adder is free.
     // SAFETY: it touches only these registers.
     unsafe {
         asm!(

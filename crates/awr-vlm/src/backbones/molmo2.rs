@@ -8,12 +8,12 @@ use candle_core::Tensor;
 use serde::Deserialize;
 
 use crate::{
-    backbone::{Backbone, Family, ModelSpec},
-    backend::Backend,
+    backbone::{Backbone, Family, ModelSpec, UserTurn},
     decoder::{Decoder, DecoderConfig, Layout},
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
     ops::{Attention, Linear, Mask, Mlp},
-    pixels::{Pixels, patches, windows},
+    patches::PatchEmbedding,
+    pixels::Pixels,
     scorer::PromptSegment,
     sequence::{EncodedSegment, ImageEmbeddings},
     source::Source,
@@ -137,16 +137,12 @@ impl Adapter {
 }
 
 struct Tower {
-    patch_embedding: Linear,
-    /// [cells, width].
-    positional_embedding: Tensor,
+    patch_embedding: PatchEmbedding,
     resblocks: Vec<EncoderLayer>,
     adapter: Adapter,
     /// The embeddings of the tokens that start a frame, lie under each of its tokens, and end it.
     markers: Vec<Tensor>,
-    cells: Vec<(usize, usize)>,
     config: Config,
-    backend: Backend,
 }
 
 impl Tower {
@@ -154,30 +150,22 @@ impl Tower {
         let VisionConfig { hidden_size: width, patch_size: patch, image_size: [side, _], .. } =
             config.vision_config;
         let (vit, backend, grid) = (weights.at("image_vit"), &weights.backend, side / patch);
-        let cells = windows(grid, POOL);
-        let positions = backend.place(&vit.get("positional_embedding", &[grid * grid, width])?)?;
-        let order = backend.indices(cells.iter().map(|(row, column)| row * grid + column))?;
-        let (weight, bias) = (
-            vit.get("patch_embedding.weight", &[width, 3 * patch * patch])?,
-            vit.get("patch_embedding.bias", &[width])?,
-        );
+        let positions = vit.get("positional_embedding", &[grid * grid, width])?;
+        let projection =
+            Linear::load(&vit.in_role(Role::ScoringEnds), 3 * patch * patch, &[("patch_embedding", width)])?;
         Ok(Self {
-            patch_embedding: Linear::new(&weight, Some(&bias), &backend.in_role(Role::ScoringEnds))?,
-            positional_embedding: positions.index_select(&order, 0)?,
+            patch_embedding: PatchEmbedding::new(projection, &positions, patch, POOL, backend)?,
             resblocks: config.encoder().load(&vit.at("transformer.resblocks"))?,
             adapter: Adapter::load(weights, &config)?,
             markers: markers.chunk(3, 0)?,
-            cells,
             config,
-            backend: backend.clone(),
         })
     }
 
     fn forward(&self, frames: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
         let (count, taps) = (frames.len(), self.config.taps());
-        let patches = patches(frames, &self.cells, self.config.vision_config.patch_size, &self.backend)?;
-        let mut x = self.patch_embedding.add_to(&self.positional_embedding.repeat((count, 1))?, &patches)?;
-        let (mask, mut tapped) = (Mask::images(count, self.cells.len()), vec![x.clone(); taps.len()]);
+        let (mut x, mask) = self.patch_embedding.forward(frames)?;
+        let mut tapped = vec![x.clone(); taps.len()];
         for (i, block) in self.resblocks.iter().enumerate() {
             x = block.forward(&x, None, &mask)?;
             taps.iter()
@@ -199,7 +187,7 @@ impl Tower {
 
 impl Backbone for Tower {
     fn prepare(&self, image: &Image) -> Pixels {
-        let side = self.config.vision_config.image_size[0];
+        let side = self.patch_embedding.side;
         let mut pixels = Pixels::interpolated(image, side, [side; 2], [0; 2]);
         // Its processor goes back to whole levels after resizing.
         pixels
@@ -210,40 +198,31 @@ impl Backbone for Tower {
     }
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
-        self.backend.in_batches(blocks, self.cells.len(), |frames| self.forward(frames))
+        self.patch_embedding.in_batches(blocks, |frames| self.forward(frames))
     }
 
     /// The prompt starts with the end-of-turn token, and the video comes before the user's turn.
-    fn block(
-        &self,
-        tokenizer: &Tokenizer,
-        first: bool,
-        seconds: &[f64],
-        image: ImageEmbeddings,
-    ) -> Result<Vec<EncodedSegment>> {
-        let mut before = if first { vec![tokenizer.special("<|im_end|>")?] } else { vec![] };
-        before.extend(tokenizer.encode(&format!("{}{:.1} ", if first { "" } else { " " }, seconds[0]))?);
-        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image)])
+    fn around_block(&self, tokenizer: &Tokenizer, index: usize, seconds: &[f64]) -> Result<[Vec<u32>; 2]> {
+        let before = match index {
+            0 => tokenizer.encode_after("<|im_end|>", &format!("{:.1} ", seconds[0]))?,
+            _ => tokenizer.encode(&format!(" {:.1} ", seconds[0]))?,
+        };
+        Ok([before, vec![]])
     }
 
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
-        Ok([vec![tokenizer.special("<|im_start|>")?], tokenizer.encode(&format!("user\n{statement}"))?]
-            .concat())
+        tokenizer.encode_after("<|im_start|>", &format!("user\n{statement}"))
     }
 
-    /// Molmo2 takes no image within a turn. They go before it as a video, a second apart from 0, and the
-    /// words name each by its time.
-    fn user_turn(
-        &self,
-        tokenizer: &Tokenizer,
-        prompt: Vec<PromptSegment<ImageEmbeddings>>,
-    ) -> Result<Vec<EncodedSegment>> {
+    /// Molmo2 takes no image within a turn. They go before it as a video, and the words name each by its time.
+    fn user_turn(&self, tokenizer: &Tokenizer, prompt: UserTurn) -> Result<Vec<EncodedSegment>> {
         let (mut segments, mut words, mut second) = (vec![], String::new(), 0);
         for segment in prompt {
             match segment {
                 PromptSegment::Text(more) => words += &more,
                 PromptSegment::Image(image) => {
-                    segments.extend(self.block(tokenizer, second == 0, &[second.into()], image)?);
+                    let [before, _] = self.around_block(tokenizer, second, &[second as f64])?;
+                    segments.extend([PromptSegment::Text(before), PromptSegment::Image(image)]);
                     words += &format!(" the video at {second}.0 s.");
                     second += 1;
                 }

@@ -8,13 +8,12 @@ use candle_core::Tensor;
 use serde::Deserialize;
 
 use crate::{
-    backbone::{Backbone, Family, ModelSpec, interleaved},
-    backend::Backend,
+    backbone::{Backbone, Family, ModelSpec, UserTurn, interleaved},
     decoder::{DecoderConfig, Layout},
     encoder::{EncoderConfig, EncoderLayer, EncoderNames},
-    ops::{Linear, Mask, Mlp, Norm, Rotary},
-    pixels::{Pixels, check_side, patches, resample, windows},
-    scorer::PromptSegment,
+    ops::{Linear, Mlp, Norm, Rotary},
+    patches::{PatchEmbedding, check_side, resample},
+    pixels::Pixels,
     sequence::{EncodedSegment, ImageEmbeddings},
     source::Source,
     tokenizer::Tokenizer,
@@ -100,60 +99,53 @@ impl PatchMerger {
 }
 
 struct Tower {
-    patch_embed: Linear,
-    /// [cells, width].
-    pos_embed: Tensor,
+    patch_embed: PatchEmbedding,
     blocks: Vec<EncoderLayer>,
     merger: PatchMerger,
     deepstack_merger_list: Vec<PatchMerger>,
-    cells: Vec<(usize, usize)>,
-    side: usize,
     config: VisionConfig,
-    backend: Backend,
 }
 
 impl Tower {
     fn load(weights: &Weights, config: VisionConfig, side: usize) -> Result<Self> {
         let (width, patch) = (config.hidden_size, config.patch_size);
         let (grid, trained) = (side / patch, config.num_position_embeddings.isqrt());
-        let cells = windows(grid, config.spatial_merge_size);
         let centres: Vec<_> =
             (0..grid).map(|i| (i * (trained - 1)) as f32 / (grid - 1).max(1) as f32).collect();
         let positions = weights.get("pos_embed.weight", &[trained * trained, width])?;
-        let positions = resample(&positions, &centres, |distance| (1. - distance.abs()).max(0.), &cells)?;
+        let positions = resample(&positions, &centres, |distance| (1. - distance.abs()).max(0.))?;
         let kernel = [width, 3, config.temporal_patch_size, patch, patch];
+        let proj =
+            Linear::patch_embedding(&weights.in_role(Role::ScoringEnds).at("patch_embed.proj"), &kernel)?;
         let deep =
             |i| PatchMerger::load(&weights.at("deepstack_merger_list").at(i), &config, config.merged_width());
         Ok(Self {
-            patch_embed: Linear::patch_embedding(
-                &weights.in_role(Role::ScoringEnds).at("patch_embed.proj"),
-                &kernel,
+            patch_embed: PatchEmbedding::new(
+                proj,
+                &positions,
+                patch,
+                config.spatial_merge_size,
+                &weights.backend,
             )?,
-            pos_embed: weights.backend.place(&positions)?,
             blocks: config.encoder().load(&weights.at("blocks"))?,
             merger: PatchMerger::load(&weights.at("merger"), &config, width)?,
             deepstack_merger_list: (0..config.deepstack_visual_indexes.len())
                 .map(deep)
                 .collect::<Result<_>>()?,
-            cells,
-            side,
             config,
-            backend: weights.backend.clone(),
         })
     }
 
     fn forward(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
+        let PatchEmbedding { cells, backend, .. } = &self.patch_embed;
         let head_dim = self.config.hidden_size / self.config.num_heads;
         // Half of a head's pairs turn with the row, and half with the column.
         let frequencies = &Rotary::frequencies(10_000., head_dim / 2);
         let turn = |at: usize| frequencies.iter().map(move |frequency| at as f32 * frequency);
-        let angles: Vec<_> =
-            self.cells.iter().flat_map(|&(row, column)| turn(row).chain(turn(column))).collect();
-        let rotary = Rotary::new(&angles.repeat(blocks.len()), head_dim, &self.backend)?;
-        let mask = Mask::images(blocks.len(), self.cells.len());
+        let angles: Vec<_> = cells.iter().flat_map(|&(row, column)| turn(row).chain(turn(column))).collect();
+        let rotary = Rotary::new(&angles.repeat(blocks.len()), head_dim, backend)?;
 
-        let patches = patches(blocks, &self.cells, self.config.patch_size, &self.backend)?;
-        let mut x = self.patch_embed.add_to(&self.pos_embed.repeat((blocks.len(), 1))?, &patches)?;
+        let (mut x, mask) = self.patch_embed.forward(blocks)?;
         let mut levels = vec![];
         for (i, block) in self.blocks.iter().enumerate() {
             x = block.forward(&x, Some(&rotary), &mask)?;
@@ -165,7 +157,7 @@ impl Tower {
         ImageEmbeddings::split(
             &levels,
             blocks.len(),
-            Some(self.cells.len().isqrt() / self.config.spatial_merge_size),
+            Some(cells.len().isqrt() / self.config.spatial_merge_size),
         )
     }
 }
@@ -176,42 +168,28 @@ impl Backbone for Tower {
     }
 
     fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::centred(&image.bicubic(self.side, self.side))
+        Pixels::centred(&image.bicubic(self.patch_embed.side, self.patch_embed.side))
     }
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
-        self.backend.in_batches(blocks, self.cells.len(), |blocks| self.forward(blocks))
+        self.patch_embed.in_batches(blocks, |blocks| self.forward(blocks))
     }
 
-    fn block(
-        &self,
-        tokenizer: &Tokenizer,
-        first: bool,
-        seconds: &[f64],
-        image: ImageEmbeddings,
-    ) -> Result<Vec<EncodedSegment>> {
-        let middle = (seconds[0] + seconds[seconds.len() - 1]) / 2.;
-        let mut before = if first { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
-        before.extend(
-            tokenizer.encode(&format!("{}<{middle:.1} seconds>", if first { "user\n" } else { "" }))?,
-        );
+    fn around_block(&self, tokenizer: &Tokenizer, index: usize, seconds: &[f64]) -> Result<[Vec<u32>; 2]> {
+        let time = format!("<{:.1} seconds>", (seconds[0] + seconds[seconds.len() - 1]) / 2.);
+        let mut before = match index {
+            0 => tokenizer.encode_after("<|im_start|>", &format!("user\n{time}"))?,
+            _ => tokenizer.encode(&time)?,
+        };
         before.push(tokenizer.special("<|vision_start|>")?);
-        Ok(vec![
-            PromptSegment::Text(before),
-            PromptSegment::Image(image),
-            PromptSegment::Text(vec![tokenizer.special("<|vision_end|>")?]),
-        ])
+        Ok([before, vec![tokenizer.special("<|vision_end|>")?]])
     }
 
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
         tokenizer.encode(statement)
     }
 
-    fn user_turn(
-        &self,
-        tokenizer: &Tokenizer,
-        prompt: Vec<PromptSegment<ImageEmbeddings>>,
-    ) -> Result<Vec<EncodedSegment>> {
+    fn user_turn(&self, tokenizer: &Tokenizer, prompt: UserTurn) -> Result<Vec<EncodedSegment>> {
         interleaved(tokenizer, "user\n", prompt, [&["<|vision_start|>"], &["<|vision_end|>"]])
     }
 }

@@ -8,14 +8,14 @@ use awr_data::Image;
 use serde::Deserialize;
 
 use crate::{
-    backbone::{Backbone, ChatTemplate, Family, ModelSpec, interleaved},
+    backbone::{Backbone, ChatTemplate, Family, ModelSpec, UserTurn, interleaved},
     backend::Backend,
     decoder::{DecoderConfig, Layout},
-    encoder::ImageEncoder,
-    pixels::{Pixels, check_side},
+    patches::check_side,
+    pixels::Pixels,
     scorer::PromptSegment,
     sequence::{EncodedSegment, ImageEmbeddings},
-    siglip::{self, Mount, Siglip},
+    siglip::{self, Mount, SiglipTower},
     source::Source,
     tokenizer::Tokenizer,
     weights::Weights,
@@ -34,14 +34,22 @@ impl Config {
     fn check_side(&self, side: usize) -> Result<usize> {
         check_side(side, self.vision_config.patch_size * self.scale_factor, self.vision_config.image_size)
     }
+
+    fn tower(&self, root: &Weights, side: usize) -> Result<SiglipTower> {
+        let mount = Mount {
+            tower: "model.vision_model",
+            projection: "model.connector.modality_projection.proj",
+            window: self.scale_factor,
+            token_width: self.text_config.hidden_size,
+            padding: |spare| spare,
+        };
+        SiglipTower::new(root, &self.vision_config, mount, side)
+    }
 }
 
-/// The vision tower and its connector, which annotation and SmolVLA share.
-pub struct SmolVlmTower(Siglip);
-
-impl SmolVlmTower {
-    /// `within` names a file that holds the weights under a prefix, in place of the model's own.
-    pub fn load(
+impl SiglipTower {
+    /// As SmolVLA sees a camera. `within` names a file and a prefix to use in place of the model's weights.
+    pub fn load_smolvlm(
         source: Source,
         within: Option<(&Path, &str)>,
         side: usize,
@@ -54,77 +62,42 @@ impl SmolVlmTower {
             Some((file, prefix)) => Weights::open(&[file], backend)?.at(prefix),
             None => source.weights(backend)?,
         };
-        Self::new(&weights, &config, side)
-    }
-
-    fn new(root: &Weights, config: &Config, side: usize) -> Result<Self> {
-        let mount = Mount {
-            tower: "model.vision_model",
-            projection: "model.connector.modality_projection.proj",
-            window: config.scale_factor,
-            token_width: config.text_config.hidden_size,
-        };
-        Siglip::new(root, &config.vision_config, mount, side).map(Self)
+        config.tower(&weights, side)
     }
 }
 
-/// As SmolVLA sees a camera.
-impl ImageEncoder for SmolVlmTower {
-    fn shape(&self) -> [usize; 2] {
-        self.0.shape
-    }
+struct Tower(SiglipTower);
 
-    fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::fitted(image, self.0.side, |spare| spare)
-    }
-
-    fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {
-        self.0.features(images)
-    }
-}
-
-impl Backbone for SmolVlmTower {
+impl Backbone for Tower {
     fn default_max_frames(&self) -> usize {
         15
     }
 
     fn prepare(&self, image: &Image) -> Pixels {
-        Pixels::centred(&image.lanczos(self.0.side, self.0.side))
+        Pixels::centred(&image.lanczos(self.0.embeddings.side, self.0.embeddings.side))
     }
 
     fn encode(&self, blocks: &[Vec<&Pixels>]) -> Result<Vec<ImageEmbeddings>> {
-        self.0.encode(blocks, |tokens, count| ImageEmbeddings::split(&[tokens], count, None))
+        let encode = |blocks: &[_]| ImageEmbeddings::split(&[self.0.forward(blocks)?], blocks.len(), None);
+        self.0.embeddings.in_batches(blocks, encode)
     }
 
     /// The stock sentence on the number of frames is left out, since it would differ between prefixes.
-    fn block(
-        &self,
-        tokenizer: &Tokenizer,
-        first: bool,
-        seconds: &[f64],
-        image: ImageEmbeddings,
-    ) -> Result<Vec<EncodedSegment>> {
+    fn around_block(&self, tokenizer: &Tokenizer, index: usize, seconds: &[f64]) -> Result<[Vec<u32>; 2]> {
         let (whole, edge) = (seconds[0] as u64, tokenizer.special("<fake_token_around_image>")?);
-        let speaker = if first { "User: " } else { "" };
-        let mut before = if first { vec![tokenizer.special("<|im_start|>")?] } else { vec![] };
-        before.extend(tokenizer.encode(&format!(
-            "{speaker}\nFrame from {:02}:{:02}:",
-            whole / 60,
-            whole % 60
-        ))?);
-        before.extend([edge, tokenizer.special("<global-img>")?]);
-        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image), PromptSegment::Text(vec![edge])])
+        let time = format!("\nFrame from {:02}:{:02}:", whole / 60, whole % 60);
+        let words = match index {
+            0 => tokenizer.encode_after("<|im_start|>", &format!("User: {time}"))?,
+            _ => tokenizer.encode(&time)?,
+        };
+        Ok([[words, vec![edge, tokenizer.special("<global-img>")?]].concat(), vec![edge]])
     }
 
     fn ending(&self, tokenizer: &Tokenizer, statement: &str) -> Result<Vec<u32>> {
         tokenizer.encode(&format!("\n\n{statement}"))
     }
 
-    fn user_turn(
-        &self,
-        tokenizer: &Tokenizer,
-        prompt: Vec<PromptSegment<ImageEmbeddings>>,
-    ) -> Result<Vec<EncodedSegment>> {
+    fn user_turn(&self, tokenizer: &Tokenizer, prompt: UserTurn) -> Result<Vec<EncodedSegment>> {
         let edge = "<fake_token_around_image>";
         let speaker = if let Some(PromptSegment::Image(_)) = prompt.first() { "User:" } else { "User: " };
         interleaved(tokenizer, speaker, prompt, [&[edge, "<global-img>"], &[edge]])
@@ -143,7 +116,7 @@ fn spec(source: Source, side: Option<usize>) -> Result<ModelSpec> {
         layout: Layout::Llama("model.text_model"),
         tower_parameters: siglip::encoder(&config.vision_config).parameters(),
         backbone: Box::new(move |weights, _, _| {
-            Ok(Box::new(SmolVlmTower::new(&weights.in_role(Role::SmolVlmScoringTower), &config, side)?))
+            Ok(Box::new(Tower(config.tower(&weights.in_role(Role::SmolVlmScoringTower), side)?)))
         }),
     })
 }

@@ -37,11 +37,7 @@ impl Experts {
             })
         };
         Ok(Self {
-            gate: Linear::new(
-                &weights.get("gate.weight", &[count, width])?,
-                None,
-                &weights.backend.in_role(Role::ScoringEnds),
-            )?,
+            gate: Linear::load(&weights.in_role(Role::ScoringEnds), width, &[("gate", count)])?,
             experts: (0..count).map(expert).collect::<Result<_>>()?,
             picks: config.num_experts_per_tok,
             backend: weights.backend.clone(),

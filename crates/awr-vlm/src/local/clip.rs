@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::model::Model;
 use crate::{
+    backbone::UserTurn,
     pixels::Pixels,
     scorer::{Frame, PromptSegment},
     sequence::{EncodedSegment, ImageEmbeddings, Mark, Sequence},
@@ -23,7 +24,7 @@ impl<'a> LocalClip<'a> {
         Self { model, images: images.into_iter().enumerate().collect(), encoded: HashMap::new() }
     }
 
-    /// Puts `ending` after each prefix, and gives `take` the log-probabilities after its last `outputs` tokens.
+    /// Puts `ending` after each prefix, and gives `take` the log-probabilities of its last `outputs` places.
     pub fn log_probs<T: Send>(
         &mut self,
         video: &[Frame],
@@ -35,7 +36,8 @@ impl<'a> LocalClip<'a> {
         // Entering the thread pool once costs less than entering it for every layer.
         rayon::scope(|_| {
             let mut taken = vec![];
-            for sequence in self.sequences(video, prefixes, ending, outputs)? {
+            for prefixes in prefixes.chunks(if self.model.backbone.looks_ahead() { 1 } else { usize::MAX }) {
+                let sequence = self.sequence(&mut vec![], video, prefixes, &ending, outputs)?;
                 taken.extend(self.model.decoder.log_probs(&sequence, None, &take)?);
             }
             Ok(taken)
@@ -57,54 +59,52 @@ impl<'a> LocalClip<'a> {
         Ok(log_p.chunks(count).map(|each| each.iter().sum()).collect())
     }
 
-    pub fn sequences(
+    /// `ends` holds the end of each whole block that is cached already, and gains the others'.
+    pub fn sequence(
         &mut self,
+        ends: &mut Vec<Mark>,
         video: &[Frame],
         prefixes: &[usize],
-        ending: Vec<u32>,
+        ending: &[u32],
         outputs: usize,
-    ) -> Result<Vec<Sequence>> {
+    ) -> Result<Sequence> {
         assert!(prefixes.iter().all(|frames| (1..=video.len()).contains(frames)));
-        let (backbone, ending) = (&self.model.backbone, PromptSegment::Text(ending));
-        let size = backbone.frames_per_block();
-        let whole: Vec<&[Frame]> = video.chunks_exact(size).collect();
+        let size = self.model.backbone.frames_per_block();
+        let trunk = ends.len()..prefixes.iter().max().map_or(0, |frames| frames / size);
+        let whole = |index: usize| video[index * size..][..size].to_vec();
         // A prefix that ends within a block fills it with its own last frame, so that block is in its tail.
-        let partial =
-            |&end: &usize| (!end.is_multiple_of(size)).then(|| padded(&video[end / size * size..end], size));
-        let partial: Vec<Option<Vec<Frame>>> = prefixes.iter().map(partial).collect();
-        self.encode(whole.iter().copied().chain(partial.iter().flatten().map(Vec::as_slice)).map(images))?;
-
-        let sequence = |tails: &[(&usize, &Option<Vec<Frame>>)]| {
-            let (mut sequence, mut marks) = (Sequence::default(), vec![Mark::default()]);
-            let blocks = tails.iter().map(|(frames, _)| *frames / size).max().unwrap_or(0);
-            for (i, frames) in whole[..blocks].iter().enumerate() {
-                marks.push(sequence.extend_trunk(marks[i], &self.segments(i == 0, frames)?));
-            }
-            for &(&frames, partial) in tails {
-                let mut tail =
-                    partial.as_ref().map_or(Ok(vec![]), |block| self.segments(frames < size, block))?;
-                tail.push(ending.clone());
-                sequence.add_tail(marks[frames / size], &tail, outputs);
-            }
-            Ok(if backbone.looks_ahead() { sequence.with_images_in_full_view() } else { sequence })
+        let partial = |&frames: &usize| {
+            let padded = (0..size).map(|i| video[(frames / size * size + i).min(frames - 1)]);
+            (!frames.is_multiple_of(size)).then(|| Vec::from_iter(padded))
         };
-        let tails: Vec<_> = prefixes.iter().zip(&partial).collect();
-        tails.chunks(if backbone.looks_ahead() { 1 } else { tails.len().max(1) }).map(sequence).collect()
+        self.encode(
+            trunk.clone().map(whole).chain(prefixes.iter().filter_map(partial)).map(|block| images(&block)),
+        )?;
+
+        let end = |blocks: &[Mark]| blocks.last().copied().unwrap_or_default();
+        let mut sequence = Sequence::after(end(ends));
+        for index in trunk {
+            ends.push(sequence.extend_trunk(end(ends), &self.segments(index, &whole(index))?));
+        }
+        for frames in prefixes {
+            let mut tail =
+                partial(frames).map_or(Ok(vec![]), |block| self.segments(frames / size, &block))?;
+            tail.push(PromptSegment::Text(ending.to_vec()));
+            sequence.add_tail(end(&ends[..frames / size]), &tail, outputs);
+        }
+        Ok(if self.model.backbone.looks_ahead() { sequence.with_images_in_full_view() } else { sequence })
     }
 
     /// An encoded block as prompt.
-    pub fn segments(&self, first: bool, frames: &[Frame]) -> Result<Vec<EncodedSegment>> {
+    fn segments(&self, index: usize, frames: &[Frame]) -> Result<Vec<EncodedSegment>> {
         let seconds: Vec<_> = frames.iter().map(|frame| frame.seconds).collect();
-        self.model.backbone.block(
-            &self.model.tokenizer,
-            first,
-            &seconds,
-            self.encoded[&images(frames)].clone(),
-        )
+        let [before, after] = self.model.backbone.around_block(&self.model.tokenizer, index, &seconds)?;
+        let image = self.encoded[&images(frames)].clone();
+        Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image), PromptSegment::Text(after)])
     }
 
     /// A still image is a block of that image alone.
-    pub fn embed_stills(&mut self, prompt: &[PromptSegment]) -> Result<Vec<PromptSegment<ImageEmbeddings>>> {
+    pub fn embed_stills(&mut self, prompt: &[PromptSegment]) -> Result<UserTurn> {
         let size = self.model.backbone.frames_per_block();
         self.encode(prompt.iter().filter_map(|segment| match segment {
             PromptSegment::Image(image) => Some(vec![*image; size]),
@@ -115,7 +115,7 @@ impl<'a> LocalClip<'a> {
     }
 
     /// Each block is given by its images.
-    pub fn encode(&mut self, blocks: impl Iterator<Item = Vec<usize>>) -> Result<()> {
+    fn encode(&mut self, blocks: impl Iterator<Item = Vec<usize>>) -> Result<()> {
         let new: BTreeSet<_> = blocks.filter(|block| !self.encoded.contains_key(block)).collect();
         if !new.is_empty() {
             let pixels = |block: &Vec<usize>| block.iter().map(|image| &self.images[image]).collect();
@@ -126,11 +126,6 @@ impl<'a> LocalClip<'a> {
     }
 }
 
-pub(super) fn images(frames: &[Frame]) -> Vec<usize> {
+fn images(frames: &[Frame]) -> Vec<usize> {
     frames.iter().map(|frame| frame.image).collect()
-}
-
-/// Repeats the last frame, up to a whole block.
-pub(super) fn padded(frames: &[Frame], size: usize) -> Vec<Frame> {
-    (0..size).map(|i| frames[i.min(frames.len() - 1)]).collect()
 }

@@ -4,14 +4,10 @@ use anyhow::{Result, ensure};
 use awr_data::Image;
 
 use super::{
-    clip::{LocalClip, images, padded},
+    clip::LocalClip,
     model::{Answer, Model},
 };
-use crate::{
-    decoder::KvCache,
-    scorer::{Frame, PromptSegment},
-    sequence::{EncodedSegment, Mark, Sequence},
-};
+use crate::{decoder::KvCache, scorer::Frame, sequence::Mark};
 
 /// Each frame costs its own encoding, its own tokens and one tail: the earlier frames' keys are cached.
 ///
@@ -19,20 +15,14 @@ use crate::{
 /// join it. Every frame is still scored, as the end of a history that spans the whole video evenly.
 pub struct Follower<'a> {
     clip: LocalClip<'a>,
-    ending: EncodedSegment,
+    ending: Vec<u32>,
     max_frames: usize,
     arrived: usize,
     /// Every frame whose number is a multiple of this joins the history.
     stride: usize,
     history: Vec<Frame>,
-    trunk: Trunk,
-}
-
-/// The history's whole blocks, whose keys and values are cached.
-#[derive(Default)]
-struct Trunk {
-    blocks: usize,
-    end: Mark,
+    /// The end of each of the history's whole blocks, whose keys and values are cached.
+    ends: Vec<Mark>,
     cache: KvCache,
 }
 
@@ -46,12 +36,13 @@ impl<'a> Follower<'a> {
         );
         Ok(Self {
             clip: LocalClip::new(model, vec![]),
-            ending: PromptSegment::Text(model.question(task)?),
+            ending: model.question(task)?,
             max_frames,
             arrived: 0,
             stride: 1,
             history: vec![],
-            trunk: Trunk::default(),
+            ends: vec![],
+            cache: KvCache::default(),
         })
     }
 
@@ -59,44 +50,26 @@ impl<'a> Follower<'a> {
         if self.history.len() == self.max_frames {
             self.stride *= 2;
             self.history.retain(|frame| frame.image.is_multiple_of(self.stride));
-            self.trunk = Trunk::default();
+            self.ends.clear();
         }
-        let frame = Frame { image: self.arrived, seconds };
+        let (model, frame) = (self.clip.model, Frame { image: self.arrived, seconds });
         self.arrived += 1;
-        self.clip.images.insert(frame.image, self.clip.model.backbone.prepare(image));
+        self.clip.images.insert(frame.image, model.backbone.prepare(image));
         let video = [&self.history[..], &[frame]].concat();
         if frame.image.is_multiple_of(self.stride) {
             self.history.push(frame);
         }
         // Entering the thread pool once costs less than entering it for every layer.
-        let answer = rayon::scope(|_| self.score(&video))?;
+        let answers = rayon::scope(|_| {
+            self.cache.truncate(self.ends.last().map_or(0, |end| end.tokens))?;
+            let sequence = self.clip.sequence(&mut self.ends, &video, &[video.len()], &self.ending, 1)?;
+            model.decoder.log_probs(&sequence, Some(&mut self.cache), |_, log_p| model.answer(log_p))
+        })?;
+        self.ends.truncate(self.history.len() / model.backbone.frames_per_block());
 
         let is_kept = |image: &usize| image.is_multiple_of(self.stride);
         self.clip.images.retain(|image, _| is_kept(image));
         self.clip.encoded.retain(|block, _| block.iter().all(is_kept));
-        Ok(answer)
-    }
-
-    fn score(&mut self, video: &[Frame]) -> Result<Answer> {
-        let (model, trunk) = (self.clip.model, &mut self.trunk);
-        let size = model.backbone.frames_per_block();
-        let blocks: Vec<_> = video.chunks(size).map(|frames| padded(frames, size)).collect();
-        self.clip.encode(blocks[trunk.blocks..].iter().map(|frames| images(frames)))?;
-
-        let (mut sequence, mut tail) = (Sequence::after(trunk.end), vec![]);
-        for (i, frames) in blocks.iter().enumerate().skip(trunk.blocks) {
-            let segments = self.clip.segments(i == 0, frames)?;
-            if i < self.history.len() / size {
-                (trunk.blocks, trunk.end) = (i + 1, sequence.extend_trunk(trunk.end, &segments));
-            } else {
-                tail.extend(segments);
-            }
-        }
-        tail.push(self.ending.clone());
-        sequence.add_tail(trunk.end, &tail, 1);
-        let answer =
-            model.decoder.log_probs(&sequence, Some(&mut trunk.cache), |_, log_p| model.answer(log_p))?;
-        trunk.cache.truncate(trunk.end.tokens)?;
-        Ok(answer[0])
+        Ok(answers[0])
     }
 }

@@ -48,8 +48,11 @@ impl LocalScorer {
         task: &str,
     ) -> Result<Vec<Vec<Token>>> {
         let mut clip = LocalClip::new(&self.0, images.iter().map(|image| self.pixels(image)).collect());
-        let sequences = clip.sequences(video, prefixes, self.0.question(task)?, 1)?;
-        Ok(sequences.iter().flat_map(Sequence::prompts).collect())
+        let (ending, mut prompts) = (self.0.question(task)?, vec![]);
+        for prefixes in prefixes.chunks(if self.0.backbone.looks_ahead() { 1 } else { usize::MAX }) {
+            prompts.extend(clip.sequence(&mut vec![], video, prefixes, &ending, 1)?.prompts());
+        }
+        Ok(prompts)
     }
 }
 

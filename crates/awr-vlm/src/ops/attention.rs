@@ -126,10 +126,49 @@ impl Attention {
         cache: Option<&mut LayerKvCache>,
     ) -> Result<Tensor> {
         if self.backend.is_fused() {
-            self.fused(qkv, rotary, mask, cache)
-        } else {
-            self.plain(qkv, rotary, mask, cache)
+            return self.fused(qkv, rotary, mask, cache);
         }
+        let Heads { query, key_value, dim } = self.heads;
+        let qkv = qkv.reshape((qkv.dim(0)?, query + 2 * key_value, dim))?;
+        let turned = |first: usize, heads: usize, norm: Option<&Norm>| -> Result<Tensor> {
+            let x = qkv.narrow(1, first, heads)?.contiguous()?;
+            let x = norm.map_or(Ok(x.clone()), |norm| norm.forward(&x))?;
+            let Some(Rotary { cos, sin }) = rotary else { return Ok(x) };
+            Ok(candle_nn::rotary_emb::rope_thd(&x.unsqueeze(0)?, cos, sin)?.squeeze(0)?)
+        };
+        let q = mask.select(&turned(0, query, self.norms.as_ref().map(|norms| &norms[0]))?)?;
+        let k = turned(query, key_value, self.norms.as_ref().map(|norms| &norms[1]))?;
+        let v = qkv.narrow(1, query + key_value, key_value)?;
+        let (k, v) = match cache {
+            Some(cache) => {
+                let all = cache.extend(&Tensor::cat(&[k, v], 1)?)?;
+                (all.narrow(1, 0, key_value)?, all.narrow(1, key_value, key_value)?)
+            }
+            None => (k, v),
+        };
+
+        // [tokens, heads, dim] to [images, heads, tokens of an image, dim].
+        let images = mask.image.map_or(1, |tokens| mask.visible.len() / tokens);
+        let by_head = |x: &Tensor| x.reshape((images, (), x.dim(1)?, dim))?.transpose(1, 2)?.contiguous();
+        let (q, k, v) = (by_head(&(q * (dim as f64).powf(-0.5))?)?, by_head(&k)?, by_head(&v)?);
+        let attend = |q: &Tensor, bias: Option<&Tensor>| -> candle_core::Result<Tensor> {
+            let (queries, keys) = (q.dim(2)?, bias.map_or(k.dim(2), |bias| bias.dim(1))?);
+            // The query heads that share a key head go as more queries of that head.
+            let q = q.reshape((images, key_value, (), dim))?;
+            let mut scores = q.matmul(&k.narrow(2, 0, keys)?.contiguous()?.t()?)?;
+            if let Some(bias) = bias {
+                let by_query = scores.reshape((query, queries, keys))?.broadcast_add(bias)?;
+                scores = by_query.reshape(scores.shape())?;
+            }
+            let weights = candle_nn::ops::softmax_last_dim(&scores.to_dtype(DType::F32)?)?;
+            let output = weights.to_dtype(v.dtype())?.matmul(&v.narrow(2, 0, keys)?.contiguous()?)?;
+            output.reshape((images, query, queries, dim))?.transpose(1, 2)?.reshape(((), query * dim))
+        };
+        if mask.image.is_some() {
+            return Ok(attend(&q, None)?);
+        }
+        let part = |(i, bias): (usize, &Tensor)| attend(&q.narrow(2, i * QUERIES, bias.dim(0)?)?, Some(bias));
+        Ok(Tensor::cat(&mask.biases.iter().enumerate().map(part).collect::<Result<Vec<_>, _>>()?, 0)?)
     }
 
     fn fused(
@@ -174,55 +213,5 @@ impl Attention {
             rows((0..tokens / each).into_par_iter().map(image).collect::<Vec<_>>().concat(), queries)
         };
         read(&mask.select(&qkv)?, |q| read(&all, |all| attend(q, all)))
-    }
-
-    fn plain(
-        &self,
-        qkv: Tensor,
-        rotary: Option<&Rotary>,
-        mask: &Mask,
-        cache: Option<&mut LayerKvCache>,
-    ) -> Result<Tensor> {
-        let Heads { query, key_value, dim } = self.heads;
-        let qkv = qkv.reshape((qkv.dim(0)?, query + 2 * key_value, dim))?;
-        let turned = |first: usize, heads: usize, norm: Option<&Norm>| -> Result<Tensor> {
-            let x = qkv.narrow(1, first, heads)?.contiguous()?;
-            let x = norm.map_or(Ok(x.clone()), |norm| norm.forward(&x))?;
-            let Some(Rotary { cos, sin }) = rotary else { return Ok(x) };
-            Ok(candle_nn::rotary_emb::rope_thd(&x.unsqueeze(0)?, cos, sin)?.squeeze(0)?)
-        };
-        let q = mask.select(&turned(0, query, self.norms.as_ref().map(|norms| &norms[0]))?)?;
-        let k = turned(query, key_value, self.norms.as_ref().map(|norms| &norms[1]))?;
-        let v = qkv.narrow(1, query + key_value, key_value)?;
-        let (k, v) = match cache {
-            Some(cache) => {
-                let all = cache.extend(&Tensor::cat(&[k, v], 1)?)?;
-                (all.narrow(1, 0, key_value)?, all.narrow(1, key_value, key_value)?)
-            }
-            None => (k, v),
-        };
-
-        // [tokens, heads, dim] to [images, heads, tokens of an image, dim].
-        let images = mask.image.map_or(1, |tokens| mask.visible.len() / tokens);
-        let by_head = |x: &Tensor| x.reshape((images, (), x.dim(1)?, dim))?.transpose(1, 2)?.contiguous();
-        let (q, k, v) = (by_head(&(q * (dim as f64).powf(-0.5))?)?, by_head(&k)?, by_head(&v)?);
-        let attend = |q: &Tensor, bias: Option<&Tensor>| -> candle_core::Result<Tensor> {
-            let (queries, keys) = (q.dim(2)?, bias.map_or(k.dim(2), |bias| bias.dim(1))?);
-            // The query heads that share a key head go as more queries of that head.
-            let q = q.reshape((images, key_value, (), dim))?;
-            let mut scores = q.matmul(&k.narrow(2, 0, keys)?.contiguous()?.t()?)?;
-            if let Some(bias) = bias {
-                let by_query = scores.reshape((query, queries, keys))?.broadcast_add(bias)?;
-                scores = by_query.reshape(scores.shape())?;
-            }
-            let weights = candle_nn::ops::softmax_last_dim(&scores.to_dtype(DType::F32)?)?;
-            let output = weights.to_dtype(v.dtype())?.matmul(&v.narrow(2, 0, keys)?.contiguous()?)?;
-            output.reshape((images, query, queries, dim))?.transpose(1, 2)?.reshape(((), query * dim))
-        };
-        if mask.image.is_some() {
-            return Ok(attend(&q, None)?);
-        }
-        let part = |(i, bias): (usize, &Tensor)| attend(&q.narrow(2, i * QUERIES, bias.dim(0)?)?, Some(bias));
-        Ok(Tensor::cat(&mask.biases.iter().enumerate().map(part).collect::<Result<Vec<_>, _>>()?, 0)?)
     }
 }

@@ -94,7 +94,7 @@ impl Linear {
         Self::new(&Tensor::cat(&matrices, 0)?, bias.as_ref(), &weights.backend)
     }
 
-    /// A convolution over whole patches, of shape [out, 3, ...], as a layer on [`crate::pixels::patches`].
+    /// A convolution over whole patches, of shape [out, 3, ...], as a layer on patches with their channels last.
     pub fn patch_embedding(weights: &Weights, shape: &[usize]) -> Result<Self> {
         let channels_last =
             weights.get("weight", shape)?.flatten_from(2)?.transpose(1, 2)?.flatten_from(1)?;

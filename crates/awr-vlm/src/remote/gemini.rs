@@ -19,40 +19,8 @@ pub(super) struct Gemini(pub Client);
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Response {
-    candidates: Vec<Candidate>,
+    candidates: Vec<Value>,
     prompt_feedback: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Candidate {
-    content: Content,
-    logprobs_result: Steps,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Content {
-    parts: Vec<Part>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Part {
-    text: String,
-    thought: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Steps {
-    top_candidates: Vec<Step>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Step {
-    candidates: Vec<Token>,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,7 +32,7 @@ struct Token {
 
 impl Gemini {
     /// No limit is set on the reply, because the model's thoughts would count against it.
-    fn generate(&self, prompt: &Prompt, config: Value) -> Result<Candidate> {
+    fn generate(&self, prompt: &Prompt, config: Value) -> Result<Value> {
         let part = |part: &PromptSegment<&[u8]>| match part {
             PromptSegment::Text(text) => json!({"text": text}),
             PromptSegment::Image(bytes) => {
@@ -86,15 +54,16 @@ impl Api for Gemini {
     fn next_token(&self, prompt: &Prompt, _: Turn, count: usize) -> Result<TopLogProbs> {
         let config =
             json!({"temperature": 0, "responseLogprobs": true, "logprobs": count.min(MOST_LOGPROBS)});
-        let steps = self.generate(prompt, config)?.logprobs_result.top_candidates;
-        let first = steps.into_iter().take(1).flat_map(|step| step.candidates);
-        TopLogProbs::new(first.map(|token| (self.0.redact(&token.token), token.log_probability)).collect())
+        let candidate = self.generate(prompt, config)?;
+        let first = Vec::<Token>::deserialize(&candidate["logprobsResult"]["topCandidates"][0]["candidates"]);
+        let redacted = |token: Token| (self.0.redact(&token.token), token.log_probability);
+        TopLogProbs::new(first.unwrap_or_default().into_iter().map(redacted).collect())
     }
 
     fn reply(&self, prompt: &Prompt, _: usize) -> Result<String> {
-        let parts = self.generate(prompt, json!({"temperature": 0}))?.content.parts;
-        Ok(self.0.redact(
-            &parts.into_iter().filter(|part| !part.thought).map(|part| part.text).collect::<String>(),
-        ))
+        let candidate = self.generate(prompt, json!({"temperature": 0}))?;
+        let parts = candidate["content"]["parts"].as_array().into_iter().flatten();
+        let text = parts.filter(|part| part["thought"] != true).filter_map(|part| part["text"].as_str());
+        Ok(self.0.redact(&String::from_iter(text)))
     }
 }

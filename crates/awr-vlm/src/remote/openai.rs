@@ -1,6 +1,6 @@
 //! OpenAI's chat completions, with vLLM's additions where a server shows that it has them.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,23 +27,13 @@ struct Completion {
 #[derive(Deserialize)]
 struct Choice {
     message: Message,
-    logprobs: Option<Steps>,
+    #[serde(default)]
+    logprobs: Value,
 }
 
 #[derive(Deserialize)]
 struct Message {
     content: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Steps {
-    content: Option<Vec<Step>>,
-}
-
-#[derive(Deserialize)]
-struct Step {
-    #[serde(default)]
-    top_logprobs: Vec<Token>,
 }
 
 #[derive(Deserialize)]
@@ -55,22 +45,17 @@ struct Token {
 
 impl OpenAi {
     pub fn new(client: Client) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Models {
-            data: Vec<Model>,
-        }
-        #[derive(Deserialize)]
-        struct Model {
-            id: String,
-        }
         let mut model = client.address.model.clone();
         if model.is_empty() {
-            let ids: Vec<_> = client.call::<Models>("models", None)?.data.into_iter().map(|m| m.id).collect();
-            let [only] = &ids[..] else {
+            let models: Value = client.call("models", None)?;
+            let ids = Vec::from_iter(
+                models["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str()),
+            );
+            let [only] = ids[..] else {
                 let some = client.redact(&format!("{:?}", &ids[..ids.len().min(10)]));
                 bail!("{} has the models {some}; name one after a #, as in /v1#NAME", client.origin());
             };
-            model.clone_from(only);
+            model = only.into();
         }
         Ok(Self { client, model, token_ids: None })
     }
@@ -145,10 +130,10 @@ impl Api for OpenAi {
         if let Some(ids) = self.token_ids.as_ref().filter(|_| turn == Turn::Open) {
             request["logprob_token_ids"] = json!(ids);
         }
-        let steps = self.complete(request, 1)?.logprobs.and_then(|steps| steps.content);
-        let first = steps.into_iter().flatten().next().context("the reply has no log-probabilities")?;
+        let logprobs = self.complete(request, 1)?.logprobs;
+        let first = Vec::deserialize(&logprobs["content"][0]["top_logprobs"]).unwrap_or_default();
         let known = |Token { token, logprob }| Some((self.client.redact(&token), logprob?));
-        TopLogProbs::new(first.top_logprobs.into_iter().filter_map(known).collect())
+        TopLogProbs::new(first.into_iter().filter_map(known).collect())
     }
 
     fn reply(&self, prompt: &Prompt, max_tokens: usize) -> Result<String> {
