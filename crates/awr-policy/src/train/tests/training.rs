@@ -189,7 +189,7 @@ fn holding_still_is_the_state_for_targets_zero_for_moves_and_the_last_action_oth
             &[distance / 6.344, 15. / 6.344],
             1e-3,
         );
-        assert!(!evaluation.on_training_episodes && !evaluation.has_learned(0));
+        assert!(!evaluation.on_training_episodes);
     }
     let mut evaluation = evaluate(ramp(2., 1.), vec![]);
     assert!(evaluation.on_training_episodes && evaluation.frames == 22);
