@@ -27,10 +27,7 @@ impl Iterator for Frames {
         let frame = self.wanted.next()?;
         let image = self.repeated.take().map_or_else(|| (self.read)(frame), Ok);
         match &image {
-            Ok(image) if self.wanted.as_slice().first() == Some(&frame) => {
-                self.repeated = Some(image.clone())
-            }
-            Ok(_) => {}
+            Ok(image) => self.repeated = self.wanted.as_slice().starts_with(&[frame]).then(|| image.clone()),
             Err(_) => self.wanted = Default::default(),
         }
         Some(image)

@@ -73,11 +73,8 @@ impl Dataset {
         odd.add_all(drifting, format!("timestamps differ from the video's by up to {worst_drift:.3} s"));
 
         if episodes.is_empty() || (episodes.len() < ids.len() && !request.skip_broken) {
-            let remedy = if episodes.is_empty() {
-                ""
-            } else {
-                "\nRepair them, or pass --skip-broken to go on without them."
-            };
+            let skip = "\nRepair them, or pass --skip-broken to go on without them.";
+            let remedy = if episodes.is_empty() { "" } else { skip };
             bail!(
                 "{root} is broken in {} of the {} episodes chosen:\n  {}{remedy}",
                 broken.episodes().len(),

@@ -6,7 +6,7 @@ mod reference;
 mod repo;
 mod settings;
 
-pub use self::model::{model_file, model_is_local, optional_model_file};
+pub use self::model::{model_file, optional_model_file};
 pub(crate) use self::reference::Reference;
 pub(crate) use self::repo::Repo;
 pub use self::repo::{Progress, Transfer};

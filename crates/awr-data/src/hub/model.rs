@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hf_hub::RepoTypeAny::Model;
 
 use super::reference::Reference;
@@ -20,19 +20,12 @@ impl Hub {
         if Path::new(model).is_dir() {
             return Ok(Some(Path::new(model).join(name)).filter(|path| path.is_file()));
         }
-        let (repo, revision) = self.model(model).with_context(|| {
-            format!("model `{model}` is neither a folder nor a Hub id such as `owner/name`")
-        })?;
-        repo.file(revision, name, progress)
-            .with_context(|| format!("cannot get {name} of model `{model}`, which is not a local folder"))
-    }
-
-    /// Whether a model's file is on this machine already.
-    pub fn model_is_local(&self, model: &str, name: &str) -> bool {
-        let is_cached = |(repo, revision): (Repo, _)| {
-            repo.cached_commit(revision).is_some_and(|commit| repo.snapshot(&commit).join(name).is_file())
+        let Some(reference @ Reference { subfolder: "", revision, .. }) = Reference::parse(model) else {
+            bail!("model `{model}` is neither a folder nor a Hub id such as `owner/name`");
         };
-        Path::new(model).join(name).is_file() || self.model(model).is_some_and(is_cached)
+        Repo::new(self, Model, &reference)
+            .file(revision.unwrap_or("main"), name, progress)
+            .with_context(|| format!("cannot get {name} of model `{model}`, which is not a local folder"))
     }
 
     /// A file that the model must have.
@@ -41,16 +34,6 @@ impl Hub {
             format!("model `{model}` has no {name}; check that this is the right folder or Hub id")
         })
     }
-
-    fn model<'a>(&self, model: &'a str) -> Option<(Repo, &'a str)> {
-        let reference = Reference::parse(model).filter(|reference| reference.subfolder.is_empty())?;
-        Some((Repo::new(self, Model, &reference), reference.revision.unwrap_or("main")))
-    }
-}
-
-/// [`Hub::model_is_local`], as the environment sets the Hub up.
-pub fn model_is_local(id_or_folder: &str, name: &str) -> bool {
-    Hub::from_env().model_is_local(id_or_folder, name)
 }
 
 /// [`Hub::model_file`], as the environment sets the Hub up.

@@ -44,6 +44,7 @@ impl Codec for Av1 {
                 Err(Error::Again) => return Ok(()),
                 picture => {
                     let picture = picture.ok().context(DAMAGED)?;
+                    let to_rgb = if picture.bit_depth() == 8 { to_rgb::<u8> } else { to_rgb::<u16> };
                     output.offer(sample, || to_rgb(&picture));
                 }
             }
@@ -57,14 +58,7 @@ impl Codec for Av1 {
     }
 }
 
-fn to_rgb(picture: &Picture) -> Image {
-    match picture.bit_depth() {
-        8 => convert::<u8>(picture),
-        _ => convert::<u16>(picture),
-    }
-}
-
-fn convert<T: bytemuck::Pod + Into<u16>>(picture: &Picture) -> Image {
+fn to_rgb<T: bytemuck::Pod + Into<u16>>(picture: &Picture) -> Image {
     use PlanarImageComponent::{U, V, Y};
     fn view<T: bytemuck::Pod>((bytes, stride): &(re_rav1d::Plane, u32)) -> Plane<'_, T> {
         Plane { samples: bytemuck::cast_slice(bytes), stride: *stride as usize / size_of::<T>() }

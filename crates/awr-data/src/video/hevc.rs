@@ -46,10 +46,7 @@ impl Hevc {
             let sps = parse_sps(&unescape(&unit[2..]).data).map_err(damaged)?;
             limits::check_frame_size(sps.width as usize, sps.height as usize)?;
             if let Some(vui) = sps.vui {
-                // Zero is what the parser leaves when the stream does not say; 4:2:0 cannot be RGB.
-                let matrix =
-                    if vui.matrix_coeffs == 0 { Colour::default().matrix } else { vui.matrix_coeffs };
-                self.colour = Colour { matrix, full_range: vui.video_full_range_flag };
+                self.colour = Colour { matrix: vui.matrix_coeffs, full_range: vui.video_full_range_flag };
             }
         }
         self.decoder.push_nal(unit, sample).map_err(damaged)

@@ -6,17 +6,11 @@ use awr_kernels::vectorised;
 use crate::rgb::Image;
 
 /// How a stream says that its colours are coded.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Colour {
-    /// `MatrixCoefficients` of ITU-T H.273.
+    /// `MatrixCoefficients` of ITU-T H.273. Zero is RGB only with full chroma, and otherwise says nothing.
     pub matrix: u8,
     pub full_range: bool,
-}
-
-impl Default for Colour {
-    fn default() -> Self {
-        Self { matrix: 2, full_range: false }
-    }
 }
 
 /// What each of Y, U and V adds to R, G and B.
@@ -134,7 +128,7 @@ impl<T: Copy + Into<u16>> Yuv<'_, T> {
             {
                 let [u, v] = chroma.map_or([128.0; 2], |rows| rows.map(|row| level(row[i >> across])));
                 let luma = |level: f32| (level - gains.black) * gains.y;
-                let pixel = if self.colour.matrix == 0 && chroma.is_some() {
+                let pixel = if self.colour.matrix == 0 && chroma.is_some() && !self.halved.0 {
                     // The planes are G, B and R.
                     [v, level(y), u].map(luma)
                 } else {

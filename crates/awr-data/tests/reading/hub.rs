@@ -41,7 +41,6 @@ fn fetch(hub: &Hub, episodes: Option<&[usize]>) -> Result<Dataset> {
 fn a_model_is_downloaded_once_into_the_standard_layout() {
     let (_folder, server) = model();
     let hub = &server.hub;
-    assert!(!hub.model_is_local(ID, WEIGHTS));
     let last = Mutex::new(String::new());
     let progress = |t: &Transfer| *last.lock().unwrap() = format!("{} {}/{}", t.file, t.done, t.total);
     let path = hub.model_file(ID, WEIGHTS, &progress).unwrap();
@@ -52,7 +51,6 @@ fn a_model_is_downloaded_once_into_the_standard_layout() {
     assert_eq!(hub.optional_model_file(ID, "extra.json", &|_| {}).unwrap(), None);
 
     server.sent();
-    assert!(hub.model_is_local(ID, WEIGHTS));
     assert_eq!(get(hub, WEIGHTS).unwrap(), weights());
     assert_fails(get(hub, "extra.json"), &["`me/repo` has no extra.json"]);
     assert_fails(
@@ -93,7 +91,7 @@ fn a_download_that_goes_wrong_is_tried_again_and_never_cached() {
         let (_folder, server) = model();
         server.state().mishaps = vec![mishap; 6];
         assert_fails(get(&server.hub, WEIGHTS), &[cause]);
-        assert!(!server.hub.model_is_local(ID, WEIGHTS));
+        assert_fails(get(&Hub { offline: true, ..server.hub.clone() }, WEIGHTS), &["not in the cache"]);
         assert_eq!(get(&server.hub, WEIGHTS).unwrap(), weights());
     }
 }
@@ -147,7 +145,6 @@ fn a_model_may_name_a_revision() {
     server.state().tag = Some("v1");
     let file = |model: &str| server.hub.model_file(model, WEIGHTS, &|_| {});
     assert_eq!(file("me/repo@v1").unwrap(), file(&format!("me/repo@{COMMIT}")).unwrap());
-    assert!(server.hub.model_is_local("me/repo@v1", WEIGHTS) && !server.hub.model_is_local(ID, WEIGHTS));
     assert_fails(file("me/repo@v9"), &["`me/repo@v9`", "no such revision"]);
     assert_fails(file("me/repo@../up"), &["neither a folder nor a Hub id"]);
 }
