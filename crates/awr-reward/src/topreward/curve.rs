@@ -66,25 +66,10 @@ impl Sampling {
 }
 
 /// One episode's r_k = log p(" True"), a value per prefix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "StoredCurve")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Curve {
     last_frames: Vec<usize>,
     log_p_true: Vec<f32>,
-}
-
-#[derive(Deserialize)]
-struct StoredCurve {
-    last_frames: Vec<usize>,
-    log_p_true: Vec<f32>,
-}
-
-impl TryFrom<StoredCurve> for Curve {
-    type Error = anyhow::Error;
-
-    fn try_from(stored: StoredCurve) -> Result<Self> {
-        Self::new(stored.last_frames, stored.log_p_true)
-    }
 }
 
 impl Curve {
@@ -94,10 +79,6 @@ impl Curve {
         ensure!(last_frames.is_sorted_by(|a, b| a < b), "a curve's prefixes do not grow: {last_frames:?}");
         ensure!(log_p_true.iter().all(|r| r.is_finite()), "a curve's scores are not finite: {log_p_true:?}");
         Ok(Self { last_frames, log_p_true })
-    }
-
-    pub fn log_p_true(&self) -> &[f32] {
-        &self.log_p_true
     }
 
     /// s_k = (r_k - min r) / (max r - min r + eps)

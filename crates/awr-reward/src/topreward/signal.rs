@@ -3,7 +3,7 @@
 use std::fmt;
 
 use awr_stats::mean;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::curve::Curve;
 
@@ -30,7 +30,6 @@ pub fn wrong_instruction(task: &str) -> &'static str {
 }
 
 /// One episode scored four ways, on the same prefixes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
     pub real: Curve,
     /// Its first frame, repeated.

@@ -49,7 +49,6 @@ impl Plan {
                 batch_size: config.train.batch_size,
                 micro_batch_size: config.train.micro_batch_size,
                 seed: config.train.seed.unwrap_or(0),
-                ..TrainSettings::default()
             },
             start: Start { vlm: vlm.transpose()?, init },
             compute: Compute::new(config.device(), config.precision, Role::Training),
