@@ -44,8 +44,13 @@ impl FrozenEncoder {
                 let digest = tensors_digest(&weights, |name| {
                     name.starts_with(&tower) || name.starts_with(&projector)
                 })?;
-                let tower =
-                    SiglipTower::load_paligemma(&weights, [&tower, &projector], &config, token_width, compute)?;
+                let tower = SiglipTower::load_paligemma(
+                    &weights,
+                    [&tower, &projector],
+                    &config,
+                    token_width,
+                    compute,
+                )?;
                 (Box::new(tower), format!("paligemma {digest} {}", config.image_size))
             }
         };

@@ -42,7 +42,7 @@ fn a_tiny_smolvla_trains_every_default_weighting() {
 fn the_control_is_the_same_alone_and_beside_other_weightings() {
     let desk = Desk::new();
     desk.run("run demo --config quick.toml --out all --tau 1");
-    desk.run(&format!("{TRAIN} --out alone --arms bc"));
+    desk.run(&format!("{TRAIN} --out alone --arms bc")).says(&["`compact` sees no camera"]);
     assert!(weights(&desk, "all", "bc") == weights(&desk, "alone", "bc"));
     assert!(weights(&desk, "all", "bc") != weights(&desk, "all", "top-awr"));
     let column = |file, name| desk.table(file).f32s(name).unwrap();

@@ -83,7 +83,11 @@ fn a_glitch_is_named_once_and_a_dead_servo_breaks_its_episode() {
     assert_eq!(Vec::from_iter((0..unusable.len()).filter(|&frame| unusable[frame])), [30]);
 
     // In units of -100 to 100, LeRobot clamps the same reading.
-    let clamped = edited(1..2, |frame, row| if frame == 30 { row[STATE][0] = json!(-100) });
+    let clamped = edited(1..2, |frame, row| {
+        if frame == 30 {
+            row[STATE][0] = json!(-100)
+        }
+    });
     assert_eq!(clamped.episodes()[1].repaired, [30]);
     let dead = edited(4..5, |_, row| row[STATE][1] = json!(32767));
     assert_fails(select(&dead, false), &["episode 4: shoulder_lift.pos is 32767 throughout"]);

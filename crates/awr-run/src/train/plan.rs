@@ -26,6 +26,16 @@ impl Plan {
             "image_transforms is true, but this policy sees no images; drop it, or set use_images"
         );
         let info = policy.info();
+        if !policy.uses_images() {
+            let has_environment =
+                run.datasets.episodes.iter().all(|episode| episode.environment_state.is_some());
+            let reads = match has_environment && policy.uses_environment_state() {
+                true => "the joints and observation.environment_state",
+                false => "only the joints, so it cannot know where things lie",
+            };
+            let name = info.name;
+            reporter.note(&format!("`{name}` sees no camera: it reads {reads}. Set use_images = true under [{name}] to change that"));
+        }
         let base = info.base.filter(|_| info.needs_base || policy.has_default_architecture());
         if let (None, None, Some(unfit)) = (&config.train.init, base, info.base) {
             reporter.note(&format!(
