@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::mpsc::sync_channel, time::Instant};
 use anyhow::{Context, Result, ensure};
 use awr_core::files::write_json;
 use awr_reward::feature_frames;
-use awr_vlm::{Scorer, prompt_version, remote::Need};
+use awr_vlm::{Scorer, prompt_version, remote::{Need, is_remote}};
 use rayon::prelude::*;
 use serde_json::Value;
 
@@ -79,15 +79,17 @@ pub(crate) fn resolve(run: &Run, recorded: Option<&Scoring>) -> Result<Scoring> 
     // A precision that was given to training is no reason to score again.
     let precision = recorded.map(|recorded| &recorded.model).filter(|_| !run.named.contains_key("precision"));
     let model = ScorerSettings::resolve(&run.config, precision, &*run.reporter)?;
-    // Scores that are stored serve even when their model is out of reach.
+    // Scores that are stored serve even when their model is out of reach, or may not be sent frames.
     let known = recorded
         .filter(|recorded| recorded.model.model == model.model)
         .map(|recorded| recorded.prompt_version);
     Ok(Scoring {
         camera: camera.key.clone(),
         task: run.config.dataset.task.as_ref().map(|task| task.trim().into()),
-        prompt_version: prompt_version(run.reporter.source(&model.model))
-            .or_else(|error| known.ok_or(error))?,
+        prompt_version: match known {
+            Some(known) if run.config.model_is_remembered && is_remote(&model.model) => known,
+            _ => prompt_version(run.reporter.source(&model.model)).or_else(|error| known.ok_or(error))?,
+        },
         model,
     })
 }

@@ -44,15 +44,21 @@ impl Terminal {
     /// Ctrl-C and SIGTERM end the program at once, unless there is work to save first.
     pub fn catching_signals() -> Result<Arc<Self>> {
         let terminal = Arc::new(Self::default());
-        let own = terminal.clone();
-        ctrlc::set_handler(move || {
-            match (own.unsaved.load(Ordering::SeqCst), own.stopping.swap(true, Ordering::SeqCst)) {
-                (true, false) => note("Saving after this step; press Ctrl-C again to stop without that"),
-                (true, true) => exit_stopped("Stopped. The steps since the last checkpoint are lost."),
-                (false, _) => exit_stopped("Stopped. All that was finished is saved."),
-            }
-        })?;
+        #[cfg(unix)]
+        {
+            use signal_hook::{consts::{SIGINT, SIGTERM}, iterator::Signals};
+            let (mut signals, terminal) = (Signals::new([SIGINT, SIGTERM])?, terminal.clone());
+            std::thread::spawn(move || signals.forever().for_each(|_| terminal.stop()));
+        }
         Ok(terminal)
+    }
+
+    fn stop(&self) {
+        match (self.unsaved.load(Ordering::SeqCst), self.stopping.swap(true, Ordering::SeqCst)) {
+            (true, false) => note("Saving after this step; press Ctrl-C again to stop without that"),
+            (true, true) => exit_stopped("Stopped. The steps since the last checkpoint are lost."),
+            (false, _) => exit_stopped("Stopped. All that was finished is saved."),
+        }
     }
 }
 

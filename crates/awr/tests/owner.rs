@@ -138,7 +138,7 @@ fn play(seed: u64) {
         if matches!(action, Append | Delete | Kill) {
             owner.desk.run("annotate cube");
         }
-        owner.desk.run(&format!("annotate cube --out fresh-{turn} {}", owner.everything()));
+        owner.desk.run(&format!("run cube --out fresh-{turn} {}", owner.everything()));
         for table in TABLES {
             let same = owner.desk.read(&format!("runs/cube/{table}"))
                 == owner.desk.read(&format!("fresh-{turn}/{table}"));

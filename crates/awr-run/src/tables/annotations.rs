@@ -1,5 +1,7 @@
 //! The annotated episodes that the datasets still have, and their calibration.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, ensure};
 use awr_data::Digest;
 use awr_reward::{Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, calibrate};
@@ -7,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::{
     datasets::RunEpisode,
-    features::FeatureCache,
+    features::{Entry, FeatureCache},
     folder::{Record, Scoring, read_optional, scores_path},
     run::Run,
     scoring::{CHAT_TEMPLATE, Scores, TRUE},
@@ -17,6 +19,7 @@ use crate::{
 pub struct Annotations {
     pub scoring: Scoring,
     pub episodes: Vec<RunEpisode>,
+    positions: HashMap<Digest, usize>,
     pub scores: Vec<Scores>,
     pub curves: Vec<Curve>,
     /// What its scores and features were made from.
@@ -67,7 +70,7 @@ impl Annotations {
             probes(run, &record, &episodes).into_iter().filter_map(|i| scores[i].probe().transpose());
         let cache = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
         let source =
-            |(entry, scores): (&crate::features::Entry, &Scores)| entry.video.and(&scores.log_p_true);
+            |(entry, scores): (&Entry, &Scores)| entry.video.and(&scores.log_p_true);
         let mut annotations = Self {
             signal: SignalCheck::new(&probes.collect::<Result<Vec<_>>>()?),
             curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
@@ -75,8 +78,8 @@ impl Annotations {
             features: cache.entries.iter().map(|entry| cache.read_whole(entry)).collect::<Result<_>>()?,
             scoring: record.scoring,
             calibration: Calibration::default(),
-            episodes,
-            scores,
+positions: episodes.iter().map(|episode| episode.identity).zip(0..).collect(),
+ episodes, scores,
         };
         let demonstrations = annotations.demonstrations(run);
         let evidence = Evidence {
@@ -91,7 +94,7 @@ impl Annotations {
     }
 
     pub fn position(&self, episode: &RunEpisode) -> Option<usize> {
-        self.episodes.iter().position(|own| own.identity == episode.identity)
+        self.positions.get(&episode.identity).copied()
     }
 
     pub fn demonstrations(&self, run: &Run) -> Vec<Demonstration<'_>> {
