@@ -7,7 +7,7 @@ use awr_core::{Compute, PrecisionPolicy, Role};
 use awr_data::Image;
 use awr_policy::{EncoderSpec, PolicySettings};
 use awr_reward::{FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, minmax_pool};
-use awr_vlm::{Dinov2, ImageEncoder, PaliGemmaTower, Pixels, SmolVlmTower, TaskTokenizer};
+use awr_vlm::{Dinov2, ImageEncoder, Pixels, SiglipTower, TaskTokenizer};
 
 use crate::{reporter::Reporter, start::tensors_digest};
 
@@ -34,7 +34,7 @@ impl FrozenEncoder {
             EncoderSpec::SmolVlm { model, size, within } => {
                 let (source, within) =
                     (reporter.source(&model), within.as_ref().map(|(file, prefix)| (&**file, *prefix)));
-                let tower = SmolVlmTower::load(source, within, size, compute)?;
+                let tower = SiglipTower::load_smolvlm(source, within, size, compute)?;
                 let weights =
                     within.map_or_else(|| source.file("model.safetensors"), |(file, _)| Ok(file.into()))?;
                 let is_tower = |name: &str| name.contains(".vision_model.") || name.contains(".connector.");
@@ -42,7 +42,7 @@ impl FrozenEncoder {
             }
             EncoderSpec::PaliGemma { weights, tower, projector, config, token_width } => {
                 let digest = tensors_digest(&weights, |name| name.starts_with(&tower) || name.starts_with(&projector))?;
-let tower = PaliGemmaTower::load(&weights, [&tower, &projector], &config, token_width, compute)?;
+let tower = SiglipTower::load_paligemma(&weights, [&tower, &projector], &config, token_width, compute)?;
                 (Box::new(tower), format!("paligemma {digest} {}", config.image_size))
             }
         };

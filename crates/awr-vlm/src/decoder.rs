@@ -81,8 +81,8 @@ impl Decoder {
         })
     }
 
-    /// What `take` makes of each of `sequence.outputs`, given its place there and the log-probability of every
-    /// token following it. `cache` holds the tokens that the sequence comes after, and gains the sequence's.
+    /// What `take` makes of each of `sequence.outputs`, given its place there and the log-probability of
+    /// every token following it. `cache` holds the tokens before the sequence, and gains the sequence's.
     pub fn log_probs<T>(
         &self,
         sequence: &Sequence,

@@ -1,5 +1,5 @@
-//! Vision-language models: TOPReward's [`Scorer`], run here in candle or behind a server, and the frozen image
-//! encoders whose features calibration and the policies read.
+//! Vision-language models: TOPReward's [`Scorer`], run here in candle or behind a server, and the frozen
+//! image encoders whose features calibration and the policies read.
 
 mod backbone;
 mod backbones;

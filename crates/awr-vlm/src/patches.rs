@@ -22,7 +22,7 @@ pub(crate) struct PatchEmbedding {
 }
 
 impl PatchEmbedding {
-    /// `positions` is a square grid, row by row. The tokens come one `window` x `window` square after another.
+    /// `positions` is a square grid, row by row. The tokens come in the order of [`windows`].
     pub fn new(
         projection: Linear,
         positions: &Tensor,

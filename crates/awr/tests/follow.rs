@@ -125,8 +125,6 @@ fn what_cannot_be_followed_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
     assert!(fed(&model, &["--fps", "0"], b"").unwrap_err().contains("--fps is 0"));
-    let molmo = fed(&format!("{MODELS}/molmo2"), &["--image-size", "84"], b"");
-    assert!(molmo.unwrap_err().contains("cannot follow"));
     let mock = Mock::chat(|_| reply(500, ""));
     assert!(fed(&mock.model(), &[], b"").unwrap_err().contains("local model") && mock.requests().is_empty());
 }

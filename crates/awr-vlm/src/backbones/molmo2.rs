@@ -226,7 +226,7 @@ impl Backbone for Tower {
         tokenizer.encode_after("<|im_start|>", &format!("user\n{statement}"))
     }
 
-    /// Molmo2 takes no image within a turn. They go before it as a video, and the words name each by its time.
+    /// Molmo2 takes no image within a turn. They go before it as a video, and are named by their times.
     fn user_turn(&self, tokenizer: &Tokenizer, prompt: UserTurn) -> Result<Vec<EncodedSegment>> {
         let (mut segments, mut words, mut second) = (vec![], String::new(), 0);
         for segment in prompt {
