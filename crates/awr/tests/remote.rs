@@ -115,6 +115,13 @@ fn frames_for_this_machine_go_through_no_proxy() {
 }
 
 #[test]
+fn plain_http_needs_no_certificates() {
+    let (_mock, mut awr, model) = Compatible.serve(|request| completion("", &rising(request)));
+    awr.environment.extend(["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| (name, "missing".into())));
+    score(&awr, &model).unwrap();
+}
+
+#[test]
 fn a_passing_fault_is_retried_and_a_lasting_one_is_named() {
     type Fault = fn() -> Reply;
     let faults: [(Fault, &str); 5] = [

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use reqwest::{StatusCode, Url, blocking, header::HeaderMap, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -42,15 +42,22 @@ enum Failure {
 
 impl Client {
     pub fn new(address: Address, settings: &Settings) -> Result<Self> {
-        let mut builder = blocking::Client::builder()
-            .user_agent(concat!("awr/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none());
         let host = address.base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        // Frames meant for this machine must not leave it by way of a proxy.
-        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        Ok(Self { http: builder.build()?, address, settings: settings.clone(), has_answered: false.into() })
+        let is_here =
+            host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
+        let builder = || {
+            let builder = blocking::Client::builder()
+                .user_agent(concat!("awr/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirect::Policy::none());
+            // Frames meant for this machine must not leave it by way of a proxy.
+            if is_here { builder.no_proxy() } else { builder }
+        };
+        let http = match builder().build() {
+            // A bare container has no certificates, and plain HTTP needs none.
+            Err(_) if address.base.scheme() == "http" => builder().tls_certs_only([]).build()?,
+            built => built.context("cannot set up HTTPS; install the system's CA certificates")?,
+        };
+        Ok(Self { http, address, settings: settings.clone(), has_answered: false.into() })
     }
 
     pub fn origin(&self) -> String {
