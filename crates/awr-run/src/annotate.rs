@@ -5,7 +5,10 @@ use std::{path::PathBuf, sync::mpsc::sync_channel, time::Instant};
 use anyhow::{Context, Result, ensure};
 use awr_core::files::write_json;
 use awr_reward::feature_frames;
-use awr_vlm::{Scorer, prompt_version, remote::{Need, is_remote}};
+use awr_vlm::{
+    Scorer, prompt_version,
+    remote::{Need, is_remote},
+};
 use rayon::prelude::*;
 use serde_json::Value;
 

@@ -46,7 +46,10 @@ impl Terminal {
         let terminal = Arc::new(Self::default());
         #[cfg(unix)]
         {
-            use signal_hook::{consts::{SIGINT, SIGTERM}, iterator::Signals};
+            use signal_hook::{
+                consts::{SIGINT, SIGTERM},
+                iterator::Signals,
+            };
             let (mut signals, terminal) = (Signals::new([SIGINT, SIGTERM])?, terminal.clone());
             std::thread::spawn(move || signals.forever().for_each(|_| terminal.stop()));
         }

@@ -69,8 +69,7 @@ impl Annotations {
         let probes =
             probes(run, &record, &episodes).into_iter().filter_map(|i| scores[i].probe().transpose());
         let cache = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
-        let source =
-            |(entry, scores): (&Entry, &Scores)| entry.video.and(&scores.log_p_true);
+        let source = |(entry, scores): (&Entry, &Scores)| entry.video.and(&scores.log_p_true);
         let mut annotations = Self {
             signal: SignalCheck::new(&probes.collect::<Result<Vec<_>>>()?),
             curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
@@ -78,8 +77,9 @@ impl Annotations {
             features: cache.entries.iter().map(|entry| cache.read_whole(entry)).collect::<Result<_>>()?,
             scoring: record.scoring,
             calibration: Calibration::default(),
-positions: episodes.iter().map(|episode| episode.identity).zip(0..).collect(),
- episodes, scores,
+            positions: episodes.iter().map(|episode| episode.identity).zip(0..).collect(),
+            episodes,
+            scores,
         };
         let demonstrations = annotations.demonstrations(run);
         let evidence = Evidence {
