@@ -3,7 +3,7 @@
 mod common;
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     process::{Child, Stdio},
     rc::Rc,
@@ -13,6 +13,8 @@ use common::{Desk, TINY_SMOLVLA, copy, in_repository};
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
 use tungstenite::{Message, WebSocket, client::IntoClientRequest};
+
+const STATE: &str = "observation.state";
 
 struct Server {
     child: Child,
@@ -56,10 +58,38 @@ impl Drop for Server {
     }
 }
 
+/// A pose from the middle of the demo.
+const POSE: [f64; 6] = [21., -5., 20., 75., 0., 19.];
+
 fn observation(state: impl serde::Serialize) -> Vec<u8> {
-    let environment = [0.1; 10];
-    rmp_serde::to_vec(&json!({"observation.state": state, "observation.environment_state": environment}))
-        .unwrap()
+    message(&[(STATE, text(state)), ("observation.environment_state", text([0.1; 10]))])
+}
+
+fn text(value: impl serde::Serialize) -> Vec<u8> {
+    rmp_serde::to_vec(&value).unwrap()
+}
+
+/// Msgpack by hand, since JSON has no bytes.
+fn message(fields: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let pairs = fields.iter().flat_map(|(key, value)| [text(key), value.clone()].concat());
+    [0x80 + fields.len() as u8].into_iter().chain(pairs).collect()
+}
+
+fn array(dtype: &str, shape: &[usize], data: &[u8]) -> Vec<u8> {
+    let bytes = |bytes: &[u8]| [&[0xc6], &(bytes.len() as u32).to_be_bytes()[..], bytes].concat();
+    [vec![0x83], bytes(b"dtype"), text(dtype), bytes(b"shape"), text(shape), bytes(b"data"), bytes(data)]
+        .concat()
+}
+
+/// With a square frame of this `side`.
+fn seen(side: usize, prompt: &str) -> Vec<u8> {
+    let frame = array("|u1", &[side, side, 3], &Vec::from_iter((0..3 * side * side).map(|at| at as u8)));
+    message(&[(STATE, text(POSE)), ("prompt", text(prompt)), ("observation.images.front", frame)])
+}
+
+fn actions(reply: &[u8], count: usize) -> Vec<f32> {
+    let data = reply.windows(4).position(|key| key == b"data").unwrap() + 6;
+    reply[data..][..4 * count].as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect()
 }
 
 /// The reply without its timing, or the server's complaint.
@@ -80,23 +110,27 @@ fn each_connection_gets_the_same_chunks_on_loopback() {
         (&metadata["actions"], &metadata["inputs"]["observation.state"]),
         (&json!([8, 6]), &json!([6]))
     );
-    let chunk = ask(&mut first, observation([1.; 6])).unwrap();
-    assert!(chunk.len() > 8 * 6 * 4 && chunk != ask(&mut first, observation([1.; 6])).unwrap());
-    assert!(chunk == ask(&mut second, observation([1.; 6])).unwrap());
+    let chunk = ask(&mut first, observation(POSE)).unwrap();
+    assert!(chunk.len() > 8 * 6 * 4 && chunk != ask(&mut first, observation(POSE)).unwrap());
+    assert!(chunk == ask(&mut second, observation(POSE)).unwrap());
 }
 
 #[test]
-fn a_checkpoint_and_a_policy_of_format_1_still_open_and_agree() {
+fn stored_checkpoints_and_policies_still_open_and_agree() {
+    ["tests/data/training-1", "tests/data/training-2"].into_iter().for_each(open_and_agree);
+}
+
+fn open_and_agree(fixture: &str) {
     let [stored, resumed] = [Desk::new(), Desk::new()];
     for desk in [&stored, &resumed] {
-        copy(in_repository("tests/data/training-1").as_ref(), &desk.path("runs/demo"));
+        copy(in_repository(fixture).as_ref(), &desk.path("runs/demo"));
     }
     std::fs::remove_dir_all(resumed.path("runs/demo/policies")).unwrap();
     assert!(
         resumed.run("train demo --config runs/demo/config.toml").stderr.contains("Resuming after step 20")
     );
     let [stored, resumed] =
-        [stored, resumed].map(|desk| ask(&mut Server::on(desk).connect().0, observation([1.; 6])).unwrap());
+        [stored, resumed].map(|desk| ask(&mut Server::on(desk).connect().0, observation(POSE)).unwrap());
     assert!(stored == resumed);
 }
 
@@ -109,8 +143,17 @@ fn bad_messages_are_named_and_survived() {
         (vec![], "cannot read"),
         (vec![0x80], "lacks observation.state"),
         (nested, "depth"),
-        (observation([1.; 5]), "6"),
-        (observation([1e300; 6]), "finite"),
+        (observation(&POSE[..5]), "6"),
+        (observation([1e300; 6]), "is inf, far outside"),
+        (observation([1e30; 6]), "value 0 of the state is 1e30, far outside"),
+        (observation(POSE.map(|degrees| 2048. + degrees * 11.4)), "check the units"),
+        (
+            message(&[
+                (STATE, array("<f4", &[2, 3], &[0; 24])),
+                ("observation.environment_state", text([0.1; 10])),
+            ]),
+            "has 2 dimensions",
+        ),
         (observation("up"), "must be numbers"),
         (observation(vec![0; 5000]), "at most 4096"),
     ] {
@@ -119,7 +162,7 @@ fn bad_messages_are_named_and_survived() {
     }
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     for _ in 0..300 {
-        let mut message = observation([1.; 6]);
+        let mut message = observation(POSE);
         let at = rng.random_range(0..message.len());
         message[at] = rng.random();
         // Any answer will do; `ask` fails if there is none.
@@ -135,7 +178,7 @@ fn bad_messages_are_named_and_survived() {
     from_a_page.headers_mut().insert("origin", "http://localhost".parse().unwrap());
     assert!(tungstenite::client(from_a_page, server.stream()).is_err());
 
-    assert!(ask(&mut server.connect().0, observation([1.; 6])).is_ok());
+    assert!(ask(&mut server.connect().0, observation(POSE)).is_ok());
 }
 
 #[test]
@@ -144,29 +187,82 @@ fn smolvla_acts_by_default_as_it_does_in_f32() {
     desk.configure(TINY_SMOLVLA);
     desk.run("train demo --config quick.toml --policy smolvla --arms bc --steps 1");
 
-    // Msgpack by hand, since JSON has no bytes: a map of three, whose last value is an 8 x 8 image.
-    let text = |value: Value| rmp_serde::to_vec(&value).unwrap();
-    let bytes = |bytes: &[u8]| [&[0xc4, bytes.len() as u8], bytes].concat();
-    let message = [
-        vec![0x83],
-        text(json!("observation.state")),
-        text(json!([1., 2., 3., 4., 5., 6.])),
-        text(json!("prompt")),
-        text(json!("Put the cube down")),
-        text(json!("observation.images.front")),
-        vec![0x84],
-        [bytes(b"__ndarray__"), text(json!(true)), bytes(b"dtype"), text(json!("|u1"))].concat(),
-        [bytes(b"shape"), text(json!([8, 8, 3])), bytes(b"data"), bytes(&Vec::from_iter(0..192))].concat(),
-    ];
     let [exact, default, int16] = [" --precision f32", "", " --precision int16"].map(|options| {
         let server = Server::with(desk.clone(), options);
-        let reply = ask(&mut server.connect().0, message.concat()).unwrap();
-        let data = reply.windows(4).position(|key| key == b"data").unwrap() + 6;
-        Vec::from_iter(
-            reply[data..][..4 * 6 * 4].as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)),
-        )
+        actions(&ask(&mut server.connect().0, seen(64, "Put the cube down")).unwrap(), 4 * 6)
     });
     let moved = |actions: Vec<f32>| actions.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f32>();
     let [default, int16] = [default, int16].map(moved);
     assert!(default < int16 / 10., "{default} against {int16}");
+}
+
+#[test]
+fn a_tiny_frame_and_an_empty_prompt_are_refused() {
+    let desk = Desk::new();
+    desk.configure(TINY_SMOLVLA);
+    desk.run("train demo --config quick.toml --policy smolvla --arms bc --steps 1");
+    let server = Server::on(desk);
+    let (mut socket, _) = server.connect();
+    assert!(ask(&mut socket, seen(1, "Wave")).unwrap_err().contains("at least 64 pixels"));
+    assert!(ask(&mut socket, seen(64, " ")).unwrap_err().contains("the prompt is empty"));
+    assert!(ask(&mut socket, seen(224, "Wave")).is_ok());
+}
+
+#[test]
+fn no_target_strays_far_from_the_demonstrated_range() {
+    let server = Server::start();
+    let (mut socket, metadata) = server.connect();
+    let limits: Vec<[f32; 2]> = serde_json::from_value(metadata["action_limits"].clone()).unwrap();
+    let wild = [
+        (STATE, text(POSE)),
+        ("observation.environment_state", text([0.1; 10])),
+        ("noise", text(vec![1e3; 48])),
+    ];
+    let targets = actions(&ask(&mut socket, message(&wild)).unwrap(), 48);
+    let pairs = || targets.iter().zip(limits.iter().cycle());
+    assert!(pairs().all(|(target, [low, high])| (low..=high).contains(&target) && high - low < 200.));
+    assert!(pairs().any(|(target, limits)| limits.contains(target)), "{targets:?} within {limits:?}");
+}
+
+#[test]
+fn idle_clients_give_way_and_a_health_check_is_answered() {
+    let server = Server::start();
+    let (mut robot, _) = server.connect();
+    ask(&mut robot, observation(POSE)).unwrap();
+    let _idle = Vec::from_iter((0..40).map(|_| (server.connect(), server.stream())));
+    assert!(ask(&mut robot, observation(POSE)).is_ok());
+
+    // Those that have asked once give way too, the idlest first.
+    let mut resting = Vec::from_iter((0..16).map(|_| {
+        let (mut socket, _) = server.connect();
+        ask(&mut socket, observation(POSE)).unwrap();
+        socket
+    }));
+    assert!(robot.read().is_err() && ask(&mut resting[0], observation(POSE)).is_ok());
+
+    let (mut stream, mut reply) = (server.stream(), String::new());
+    stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200 OK") && reply.ends_with("OK\n"), "{reply}");
+}
+
+#[test]
+fn a_command_is_printed_once_the_policy_has_learned_and_only_for_the_arms_own_joints() {
+    let desk = Desk::new();
+    let train = |steps| desk.run(&format!("train demo --config quick.toml --arms bc --steps {steps}")).stdout;
+    let early = train(1);
+    assert!(
+        early.contains("No command for bc")
+            && early.contains("none were held out")
+            && !early.contains("awr serve"),
+        "{early}"
+    );
+    assert!(train(1500).contains("\n  awr serve runs/demo/policies/bc\n"));
+
+    let info = String::from_utf8(desk.read("demo/meta/info.json")).unwrap();
+    let swapped =
+        info.replace("wrist_roll", "@").replace("elbow_flex", "wrist_roll").replace('@', "elbow_flex");
+    std::fs::write(desk.path("demo/meta/info.json"), swapped).unwrap();
+    let text = train(1500);
+    assert!(text.contains("has its joints in the order") && !text.contains("\n  awr serve"), "{text}");
 }
