@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use awr_data::hub::{Hub, Transfer};
 use awr_data::{Dataset, OpenOptions, Request};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::draft::*;
@@ -45,7 +46,6 @@ fn open(hub: &Hub, name: &str) -> Result<Dataset> {
 fn a_model_is_downloaded_once_into_the_standard_layout() {
     let (_folder, server) = model();
     let hub = &server.hub;
-    assert!(!hub.model_is_local(ID, WEIGHTS));
     let last = Mutex::new(String::new());
     let progress = |t: &Transfer| *last.lock().unwrap() = format!("{} {}/{}", t.file, t.done, t.total);
     let path = hub.model_file(ID, WEIGHTS, &progress).unwrap();
@@ -56,7 +56,6 @@ fn a_model_is_downloaded_once_into_the_standard_layout() {
     assert_eq!(hub.optional_model_file(ID, "extra.json", &|_| {}).unwrap(), None);
 
     server.sent();
-    assert!(hub.model_is_local(ID, WEIGHTS));
     assert_eq!(get(hub, WEIGHTS).unwrap(), weights());
     assert_fails(get(hub, "extra.json"), &["`me/repo` has no extra.json"]);
     assert_fails(
@@ -97,7 +96,7 @@ fn a_download_that_goes_wrong_is_tried_again_and_never_cached() {
         let (_folder, server) = model();
         server.state().mishaps = vec![mishap; 6];
         assert_fails(get(&server.hub, WEIGHTS), &[cause]);
-        assert!(!server.hub.model_is_local(ID, WEIGHTS));
+        assert_fails(get(&Hub { offline: true, ..server.hub.clone() }, WEIGHTS), &["not in the cache"]);
         assert_eq!(get(&server.hub, WEIGHTS).unwrap(), weights());
     }
 }
@@ -151,7 +150,6 @@ fn a_model_may_name_a_revision() {
     server.state().tag = Some("v1");
     let file = |model: &str| server.hub.model_file(model, WEIGHTS, &|_| {});
     assert_eq!(file("me/repo@v1").unwrap(), file(&format!("me/repo@{COMMIT}")).unwrap());
-    assert!(server.hub.model_is_local("me/repo@v1", WEIGHTS) && !server.hub.model_is_local(ID, WEIGHTS));
     assert_fails(file("me/repo@v9"), &["`me/repo@v9`", "no such revision"]);
     assert_fails(file("me/repo@../up"), &["neither a folder nor a Hub id"]);
 }
@@ -190,6 +188,8 @@ fn only_the_files_needed_are_downloaded_at_the_version_tag() {
     draft.info["features"]["observation.images.unplugged"] = camera();
     draft.videos.extend((0..3).map(|id| (v2_video(id).replace(FRONT, WRIST), "av1-30")));
     put(&draft.root().join("meta/episodes_stats.jsonl"), "{}");
+    // An earlier episode of the same length might be a copy, so its rows would be needed.
+    draft.table("meta/episodes.jsonl")[0]["length"] = json!(29);
     let server = Server::start(draft.write());
     server.state().tag = Some("v2.1");
     server.state().is_private = true;
@@ -205,6 +205,8 @@ fn only_the_files_needed_are_downloaded_at_the_version_tag() {
         server.sent(),
         [&v2_rows(1), "meta/episodes.jsonl", "meta/info.json", "meta/tasks.jsonl", &v2_video(1)]
     );
+
+    assert_eq!(dataset.cameras_at_hand(), [dataset.scene_camera().unwrap()]);
 
     // The rest fills in the same snapshot, which then needs no network.
     let whole = fetch(&server.hub, None).unwrap();
@@ -246,4 +248,39 @@ fn a_recording_in_lerobots_folder_comes_before_the_hub() {
     assert!(server.state().seen.is_empty());
     let typo = open(&server.hub, "me/rpeo");
     assert_fails(typo, &["`me/rpeo` is not a folder", "check the name"]);
+}
+
+#[test]
+fn a_stamped_recording_is_found_by_its_plain_name() {
+    let (_folder, server) = model();
+    let record = |name: &str| {
+        fs::create_dir_all(server.hub.lerobot_home.join("me")).unwrap();
+        fs::rename(Draft::v3().write(), server.hub.lerobot_home.join(name)).unwrap();
+    };
+    record("me/repo_20270105_101500");
+    record("me/repo_red_20270105_101500");
+    put(
+        &server.hub.lerobot_home.join("me/repo_20270105_100000/meta/info.json"),
+        Draft::v3().info.to_string(),
+    );
+    assert_says(&assert_usual(&fetch(&server.hub, None).unwrap()), &["using me/repo_20270105_101500"]);
+    record("me/repo_20270106_193000");
+    assert_fails(
+        fetch(&server.hub, None),
+        &["2 recordings", "me/repo_20270105_101500 me/repo_20270106_193000"],
+    );
+    assert!(server.state().seen.is_empty());
+}
+
+#[test]
+fn a_partial_download_in_lerobots_folder_is_passed_over() {
+    let draft = Draft::v2(&[0, 1, 2]);
+    let server = Server::start(draft.write());
+    let old = server.hub.lerobot_home.join(ID);
+    fs::create_dir_all(old.parent().unwrap()).unwrap();
+    fs::rename(Draft::v2(&[0, 1, 2]).write(), &old).unwrap();
+    fs::create_dir_all(old.join(".cache/huggingface/download")).unwrap();
+    assert_eq!(fetch(&server.hub, None).unwrap().root(), old);
+    fs::remove_file(old.join(v2_video(2))).unwrap();
+    assert_says(&assert_usual(&fetch(&server.hub, None).unwrap()), &["from the Hub"]);
 }

@@ -26,9 +26,22 @@ impl Plan {
             "image_transforms is true, but this policy sees no images; drop it, or set use_images"
         );
         let info = policy.info();
+        if !policy.uses_images() {
+            let has_environment =
+                run.datasets.episodes.iter().all(|episode| episode.environment_state.is_some());
+            let reads = match has_environment && policy.uses_environment_state() {
+                true => "the joints and observation.environment_state",
+                false => "only the joints, so it cannot know where things lie",
+            };
+            let name = info.name;
+            reporter.note(&format!("`{name}` sees no camera: it reads {reads}. Set use_images = true under [{name}] to change that"));
+        }
         let base = info.base.filter(|_| info.needs_base || policy.has_default_architecture());
         if let (None, None, Some(unfit)) = (&config.train.init, base, info.base) {
-            reporter.note(&format!("[{}] changes the architecture, so training does not start from {unfit}", info.name));
+            reporter.note(&format!(
+                "[{}] changes the architecture, so training does not start from {unfit}",
+                info.name
+            ));
         }
         let (whole, other) =
             (["config.json", "model.safetensors"], if info.needs_base { "" } else { ", or `--init none`" });
@@ -50,7 +63,6 @@ impl Plan {
                 batch_size: config.train.batch_size,
                 micro_batch_size: config.train.micro_batch_size,
                 seed: config.train.seed.unwrap_or(0),
-                ..TrainSettings::default()
             },
             start: Start { vlm: vlm.transpose()?, init },
             compute: Compute::new(config.device(), config.precision, Role::Training),
