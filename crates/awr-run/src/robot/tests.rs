@@ -139,7 +139,7 @@ fn actions_must_be_targets_in_the_units_of_the_state() {
     let case = |action| Case { action, ..so101(&[smooth(90.)]) };
     case(|joint, at| if joint < 5 { at / 50. } else { at })
         .says(false, "actions of shoulder_pan are usually");
-    case(|joint, at| if joint < 5 { at } else { at / 60. }).says(false, "the gripper runs from 0.03 to 0.97");
+    case(|joint, at| if joint < 5 { at } else { at / 60. }).says(false, "the gripper runs from 0.02 to 0.98");
 }
 
 #[test]
