@@ -9,10 +9,12 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from lerobot.configs import parser
 from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 from lerobot.robots import make_robot_from_config
+from lerobot.robots.lekiwi import lekiwi_client
 from lerobot.rollout import RolloutConfig
 
 # Importing it registers the robots.
@@ -69,7 +71,9 @@ def parsed(command: str, policy: str) -> RolloutConfig:
 
 def faults(config: RolloutConfig, expected: Expected) -> int:
     """The robot is built, and never connected."""
-    robot = make_robot_from_config(config.robot)
+    # Only connecting needs ZeroMQ.
+    with patch.object(lekiwi_client, "require_package"), patch.object(lekiwi_client, "zmq", create=True):
+        robot = make_robot_from_config(config.robot)
     arms = [getattr(config.robot, f"{side}arm_config", config.robot) for side in expected.prefixes]
     joints = [f"{prefix}{joint}.pos" for prefix in expected.prefixes for joint in ARM] + [*expected.base]
     cameras = {"wrist": (480, 640, 3), "top": (360, 640, 3)}

@@ -58,11 +58,12 @@ impl Drop for Server {
     }
 }
 
-/// A pose from the middle of the demo.
+/// From the middle of the demo.
 const POSE: [f64; 6] = [21., -5., 20., 75., 0., 19.];
+const SCENE: [f64; 10] = [0.2, -0.05, 0.03, 0.21, -0.04, 0., -0.01, -0.04, 0.01, -0.03];
 
 fn observation(state: impl serde::Serialize) -> Vec<u8> {
-    message(&[(STATE, text(state)), ("observation.environment_state", text([0.1; 10]))])
+    message(&[(STATE, text(state)), ("observation.environment_state", text(SCENE))])
 }
 
 fn text(value: impl serde::Serialize) -> Vec<u8> {
@@ -150,7 +151,7 @@ fn bad_messages_are_named_and_survived() {
         (
             message(&[
                 (STATE, array("<f4", &[2, 3], &[0; 24])),
-                ("observation.environment_state", text([0.1; 10])),
+                ("observation.environment_state", text(SCENE)),
             ]),
             "has 2 dimensions",
         ),
@@ -213,11 +214,8 @@ fn no_target_strays_far_from_the_demonstrated_range() {
     let server = Server::start();
     let (mut socket, metadata) = server.connect();
     let limits: Vec<[f32; 2]> = serde_json::from_value(metadata["action_limits"].clone()).unwrap();
-    let wild = [
-        (STATE, text(POSE)),
-        ("observation.environment_state", text([0.1; 10])),
-        ("noise", text(vec![1e3; 48])),
-    ];
+    let wild =
+        [(STATE, text(POSE)), ("observation.environment_state", text(SCENE)), ("noise", text(vec![1e3; 48]))];
     let targets = actions(&ask(&mut socket, message(&wild)).unwrap(), 48);
     let pairs = || targets.iter().zip(limits.iter().cycle());
     assert!(pairs().all(|(target, [low, high])| (low..=high).contains(&target) && high - low < 200.));

@@ -192,7 +192,7 @@ fn a_start_is_known_by_its_parameters_wherever_it_lies() {
 /// The command's tests resume these with the data that they were trained on.
 #[test]
 fn stored_checkpoints_keep_their_weightings_when_saved_again() {
-    for (format, weighting_name) in [(1, "bc")] {
+    for format in [1, 2] {
         let mut run = Run::compact(false);
         let stored = format!("../../tests/data/training-{format}/checkpoint.safetensors");
         fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join(stored), run.checkpoint()).unwrap();
@@ -210,7 +210,7 @@ fn stored_checkpoints_keep_their_weightings_when_saved_again() {
         let (mut trainer, _) = resumed(&run, data());
         trainer.step().unwrap();
         trainer.save(&run.checkpoint()).unwrap();
-        run.weightings.push(weighting(weighting_name, |_| 1.));
+        run.weightings.push(weighting("bc", |_| 1.));
         let change = "the episodes or their tasks have changed";
         assert_eq!(resumed(&run, data()).1, [After(1), DataDiffers(change.into())]);
     }
