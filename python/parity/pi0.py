@@ -19,5 +19,5 @@ def run() -> Iterator[Result]:
         yield from from_lerobot("pi0-from-0.6", Pi0OfLeRobot06(robot, expert_only, tokenizer))
         for case, kind in [("pi0-lora", Pi0), ("pi0-from-0.6-lora", Pi0OfLeRobot06)]:
             peer = kind(Robot.make([20, 30], images=2), SMALL, tokenizer)
-            peer.settings = SMALL | {"lora_rank": 4, "optimizer_lr": 3e-3}
+            peer.settings |= {"lora_rank": 4, "optimizer_lr": 3e-3}
             yield from to_lerobot(case, peer, init=True, steps=100)

@@ -81,7 +81,8 @@ class Pi0(Peer):
         with torch.no_grad():
             for x in policy.parameters():
                 x += torch.randn_like(x) * (x[0].numel() ** -0.5 if x.ndim > 1 else 0.2)
-        super().__init__(robot, settings, policy, *make_pi0_pre_post_processors(config, robot.stats()))
+        ours = settings | {"tokenizer_name": str(tokenizer)}
+        super().__init__(robot, ours, policy, *make_pi0_pre_post_processors(config, robot.stats()))
         assert self.task_tokens()[0][0] == stand_in.SPECIAL.index("<|im_start|>")
 
     def encode(self, images: dict[str, Tensor]) -> list[Tensor]:
