@@ -4,16 +4,16 @@ use anyhow::{Context, Result, ensure};
 use awr_core::{Compute, Role};
 
 use super::{
-    checkpoint::checksum,
     examples::Examples,
     learner::Learner,
+    record::checksum,
     sampler::BatchSampler,
     settings::{RunSettings, Start, TrainSettings},
     trainer::Trainer,
 };
 use crate::{
     config::PolicyConfig,
-    data::{Frame, TrainingSet, Weighting},
+    data::{TrainingSet, Weighting},
     normalizer,
     ops::{Backend, to_vec},
     parameters::{Builder, Layout, Source},
@@ -30,11 +30,13 @@ impl Trainer {
         weightings: Vec<Weighting>,
         compute: Compute,
     ) -> Result<Self> {
+        let policy =
+            &start.init.as_ref().map_or(Ok(policy.clone()), |init| policy.with_architecture_of(init))?;
         let backends = Backend::all(compute, Role::Training)?;
         data.environment_state.take_if(|_| !policy.uses_environment_state());
         data.images.take_if(|_| !policy.uses_images());
-        data.check()?;
-        Weighting::check(&weightings, &data)?;
+        let frames = data.frames()?;
+        Weighting::check(&weightings, &data, &frames)?;
         ensure!(data.images.is_some() || !policy.uses_images(), "{} needs a camera", policy.name());
         let config = PolicyConfig {
             settings: policy.clone(),
@@ -47,7 +49,7 @@ impl Trainer {
         let features = data.images.as_ref().map_or(0, |images| images.per_frame());
         let (mut networks, mut learners, mut layout) = (Vec::new(), Vec::new(), Layout::default());
         for backend in &backends {
-            let mut builder = Builder::for_training(backend, source(policy, start)?, train.seed);
+            let mut builder = Builder::new(backend, source(policy, start)?, Some(train.seed));
             networks.push(policy.architecture.build(
                 &mut builder,
                 config.widths(features),
@@ -62,7 +64,6 @@ impl Trainer {
         ensure!(features == sizes.features, "a frame has {features} image features, not {}", sizes.features);
         let settings = RunSettings::new(policy.info(), train, sizes, &backends, weightings.len())?;
 
-        let frames = Frame::all(&data.episodes);
         let mut notes = normalizer::notes(&data, &frames);
         if policy.tokenizer().is_none() && data.tasks.len() > 1 {
             let (name, tasks) = (policy.name(), data.tasks.len());
@@ -74,7 +75,7 @@ impl Trainer {
             optimizer: policy.optimizer.for_run_of(settings.steps),
             start: start.clone(),
             start_checksum: checksum(learners[0][0].parameters.iter().map(to_vec)),
-            steps_done: 0,
+            frozen_checksum: checksum(layout.frozen_rows()?),
             loaded: None,
             backends,
             networks,
@@ -90,8 +91,7 @@ impl Trainer {
 
 fn source(policy: &PolicySettings, start: &Start) -> Result<Option<Source>> {
     if let Some(init) = &start.init {
-        policy.check_architecture(init)?;
-        return Source::policy(init, policy.architecture.aliases()).map(Some);
+        return Source::policy(init, policy.info().aliases).map(Some);
     }
     let (name, base) = (policy.name(), policy.info().base.unwrap_or_default());
     ensure!(!policy.info().needs_base, "{name} needs a checkpoint to start from, such as {base}");
