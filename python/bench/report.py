@@ -1,14 +1,16 @@
 """The size of a report of 1,000 episodes, and the time that Chromium takes over it.
 
 The dataset is the demo over and over. Scores come from a stand-in server, and image features, which would
-take most of the time, are computed for one round of the demo and linked for the others.
+take most of the time, from a tiny DINOv2.
 """
 
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 
@@ -17,13 +19,13 @@ from harness.browser import browsing, open_report, wait_for_frames
 from harness.demo import DEMO
 from harness.mock_server import serving
 from harness.results import Result
+from peers.vlm import stand_in
 
 EPISODES, CAMERA = 1000, "observation.images.front"
 FILE = "chunk-000/file-000"
 
 
-def repeat_demo(folder: Path) -> int:
-    """Returns the episodes in one round."""
+def repeat_demo(folder: Path) -> None:
     shutil.copytree(DEMO, folder)
     rows, listing = (
         pd.read_parquet(DEMO / f"data/{FILE}.parquet"),
@@ -47,19 +49,16 @@ def repeat_demo(folder: Path) -> int:
         folder / f"data/{FILE}.parquet", index=False
     )
     pd.concat(listings)[:EPISODES].to_parquet(folder / f"meta/episodes/{FILE}.parquet", index=False)
-    return len(listing)
 
 
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as scratch, serving(lambda parts: -9 / len(parts)) as model:
         dataset, out = Path(scratch, "dataset"), Path(scratch, "run")
-        count = repeat_demo(dataset)
-        annotate = ["annotate", dataset, "--out", out, "--model", model, "--prefixes", 2, "--max-frames", 2]
-        execute("awr", *annotate, "--episodes", f"0-{count - 1}")
-        features = sorted(out.glob("features/*/*/*.f32"))
-        for episode in range(count, EPISODES):
-            features[0].with_name(f"{CAMERA}-{episode:06}.f32").hardlink_to(features[episode % count])
-        annotated = execute("awr", *annotate)
+        repeat_demo(dataset)
+        hub = {"HF_HUB_CACHE": str(stand_in.dinov2(Path(scratch, "hub"), small=True)), "HF_HUB_OFFLINE": "1"}
+        with patch.dict(os.environ, hub):
+            scoring = ["--model", model, "--prefixes", 2, "--max-frames", 2]
+            annotated = execute("awr", "annotate", dataset, "--out", out, *scoring)
 
         with browsing() as (page, faults):
             start = time.perf_counter()

@@ -7,6 +7,7 @@ import argparse
 import json
 import lzma
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -16,13 +17,12 @@ from statistics import median
 
 import numpy as np
 import torch
-import transformers as tf
 
 from gpu_check import smolvla
 from harness.binaries import Finished, finish
 from harness.demo import TASK
 from harness.results import Result, bench, parity, print_results
-from peers.vlm import random_qwen
+from peers.vlm import random_qwen, stand_in
 
 BUNDLE = Path(__file__).resolve().parents[1]
 FRAMES, FPS, PREFIXES = 984, 30, 15
@@ -44,14 +44,7 @@ class Check:
         self.device = "rehearsal" if self.small else device
         (folder / "awr").write_bytes(lzma.decompress((BUNDLE / "awr.xz").read_bytes()))
         (folder / "awr").chmod(0o755)
-        # Calibration asks for DINOv2 by name, and finds this one in the Hub's cache.
-        os.environ["HF_HUB_CACHE"] = str(folder / "hub")
-        repository, commit = folder / "hub/models--facebook--dinov2-small", "0" * 40
-        width, heads = (16, 2) if self.small else (384, 6)
-        dinov2 = tf.Dinov2Model(tf.Dinov2Config(hidden_size=width, num_attention_heads=heads, image_size=518))
-        dinov2.save_pretrained(repository / "snapshots" / commit)
-        (repository / "refs").mkdir()
-        (repository / "refs/main").write_text(commit)
+        os.environ["HF_HUB_CACHE"] = str(stand_in.dinov2(folder / "hub", self.small))
 
     def awr(self, *args: object) -> Finished:
         return finish([self.folder / "awr", *args])
@@ -76,7 +69,10 @@ class Check:
         config, out = self.folder / "train.toml", self.folder / f"train-{side}"
         sizes = f"num_vlm_layers = {layers}\nresize_imgs_with_padding = [{side}, {side}]"
         config.write_text(f"[smolvla]\nvlm_model_name = '{vlm}'\n{sizes}")
-        (out / "checkpoint.safetensors").unlink(missing_ok=True)
+        # Each run starts afresh, but for the cached image features.
+        for path in out.glob("*"):
+            if path.name != "features":
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
         finished = self.awr(
             "train", BUNDLE / "short", "--out", out, "--config", config, "--arms", "bc", *flags
         )
@@ -109,7 +105,7 @@ class Check:
         scoring = ["--model", self.folder / size, "--max-frames", count, "--precision", "bf16"]
         ours = self.awr("annotate", BUNDLE / "long", "--out", out, "--device", self.device, *scoring)
         # Each episode is saved as it is finished. Ours includes decoding the video; the peer's does not.
-        files = sorted((out / "annotations").iterdir())
+        files = sorted(out.glob("annotations/*.json"), key=lambda file: file.stat().st_mtime)
         gaps = np.diff([file.stat().st_mtime for file in files])
         ours_s = median(
             gap for gap, file in zip(gaps, files[1:], strict=True) if "controls" not in file.read_text()

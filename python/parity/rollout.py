@@ -125,10 +125,8 @@ def run() -> Iterator[Result]:
     wrong = faults(
         trained.printed, [str(trained.run / "policies" / name) for name in ("bc", "calibrated")], False
     )
-    dataset, out = rig.record(rig.FOLDER / "degrees", True, 1), rig.FOLDER / "run-degrees"
-    printed = execute(
-        "awr", "train", dataset.root, "--out", out, "--config", "demo", "--arms", "bc", "--steps", 1
-    ).stdout
+    dataset, out = rig.record(rig.FOLDER / "degrees", True, 2), rig.FOLDER / "run-degrees"
+    printed = execute("awr", "train", dataset.root, "--out", out, *rig.TRAINING, "--arms", "bc").stdout
     yield parity("rollout-command", wrong + faults(printed, [str(out / "policies/bc")], True), 0)
 
     # The printed command again, with the simulator in place of the arm's port and cameras.

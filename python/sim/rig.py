@@ -34,6 +34,8 @@ CAMERAS: dict[str, dict[str, Any]] = {
     "wrist": {"source": "wrist_camera", "width": 160, "height": 90, "fps": FPS},
     "front": {"source": "overhead_camera", "width": 72, "height": 96, "fps": FPS},
 }
+# Long enough to learn, or `awr train` prints no command.
+TRAINING = ["--config", "demo", "--steps", 300, "--batch-size", 8]
 ENVIRONMENT = "AwrRig-v0"
 HOME = tempfile.TemporaryDirectory(prefix="awr rig ")
 FOLDER = Path(HOME.name)
@@ -110,8 +112,8 @@ class Trained:
 def trained() -> Trained:
     """The joints are in -100..100, so that LeRobot's default of degrees is wrong for them."""
     dataset, run = record(FOLDER / "dataset", False, EPISODES), FOLDER / "run"
-    options = ["--config", "demo", "--arms", "bc,calibrated", "--steps", 150, "--batch-size", 8]
-    return Trained(dataset, run, execute("awr", "run", dataset.root, "--out", run, *options).stdout)
+    finished = execute("awr", "run", dataset.root, "--out", run, *TRAINING, "--arms", "bc,calibrated")
+    return Trained(dataset, run, finished.stdout)
 
 
 def command(main: Callable[[], object], flags: list[str]) -> None:

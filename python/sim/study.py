@@ -65,7 +65,7 @@ def train(dataset: Path, config: Path, weightings: list[str], labelled: bool) ->
             )
         run.call("annotate")
         failed = [str(episode) for episode, truth in enumerate(read_truth(dataset)) if not truth["success"]]
-        flags += ["--failed", ",".join(failed)]
+        flags += ["--failed", ",".join(failed) or "none"]
     run.call("train", *flags)
     return run
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForImageTextToText, PreTrainedTokenizerFast
+from transformers import AutoModelForImageTextToText, Dinov2Config, Dinov2Model, PreTrainedTokenizerFast
 
 from harness.demo import TASK
 from peers.vlm.prompt import statement
@@ -75,3 +75,14 @@ def make(config: Any, special: list[str], folder: Path, device: str = "cpu") -> 
     model.config.save_pretrained(folder)
     tokenizer(special).backend_tokenizer.save(str(folder / "tokenizer.json"))
     return AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16).to(device)
+
+
+def dinov2(hub: Path, small: bool) -> Path:
+    """A Hub cache in which calibration, asking for DINOv2 by name, finds one with random weights."""
+    repository, commit = hub / "models--facebook--dinov2-small", "0" * 40
+    width, heads = (16, 2) if small else (384, 6)
+    model = Dinov2Model(Dinov2Config(hidden_size=width, num_attention_heads=heads, image_size=518))
+    model.save_pretrained(repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    return hub
