@@ -103,7 +103,7 @@ def policy_server(trained: rig.Trained) -> Iterator[list[str]]:
         "action_feature": feature("action"),
     }
     (file := rig.FOLDER / "server.json").write_text(json.dumps(settings))
-    command = [Path(sys.executable).with_name("lerobot-policy-server"), f"--config_path={file}"]
+    command = [str(Path(sys.executable).with_name("lerobot-policy-server")), f"--config_path={file}"]
     with subprocess.Popen(command, stdout=sys.stderr) as server:
         try:
             while not is_listening(port):
