@@ -101,7 +101,8 @@ pub(super) fn scales(spans: &[f32]) -> Vec<f32> {
 /// A glitch that is the whole episode long cannot be repaired, and is only listed.
 pub(super) fn repair(arrays: &mut [&mut Array2], fps: f64) -> Vec<Vec<Glitch>> {
     let mut found = vec![Vec::new(); arrays.len()];
-    let (width, reach) = (arrays.first().map_or(0, |array| array.width), (BRIEF_S * fps).ceil().max(2.0));
+    let (width, reach) =
+        (arrays.first().map_or(0, |array| array.width), (BRIEF_S * fps).ceil().clamp(2.0, 30.0));
     let sustained =
         |array: &Array2, joint| running_median(&Vec::from_iter(array.column(joint)), reach as usize);
     // Absurd readings go first, since a long run of them would pass for the joint's range.

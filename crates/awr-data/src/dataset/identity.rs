@@ -15,7 +15,7 @@ const DIGEST_FRAMES: usize = 64;
 const SIGNATURE_FRAMES: usize = 4;
 const SIGNATURE_SIZE: (usize, usize) = (16, 12);
 /// What re-encoding may change a pixel of a signature by, out of 255.
-const ENCODING_NOISE: u8 = 12;
+const ENCODING_NOISE: u8 = 20;
 
 /// Thumbnails of a few of an episode's frames.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

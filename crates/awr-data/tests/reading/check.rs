@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use awr_data::{Check, Dataset};
+use awr_data::{Check, Dataset, Image};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -83,7 +83,11 @@ fn a_glitch_is_named_once_and_a_dead_servo_breaks_its_episode() {
     assert_eq!(Vec::from_iter((0..unusable.len()).filter(|&frame| unusable[frame])), [30]);
 
     // In units of -100 to 100, LeRobot clamps the same reading.
-    let clamped = edited(1..2, |frame, row| if frame == 30 { row[STATE][0] = json!(-100) });
+    let clamped = edited(1..2, |frame, row| {
+        if frame == 30 {
+            row[STATE][0] = json!(-100)
+        }
+    });
     assert_eq!(clamped.episodes()[1].repaired, [30]);
     let dead = edited(4..5, |_, row| row[STATE][1] = json!(32767));
     assert_fails(select(&dead, false), &["episode 4: shoulder_lift.pos is 32767 throughout"]);
@@ -186,4 +190,22 @@ fn a_camera_that_is_not_needed_may_be_unreadable() {
     let dataset = Dataset::open(draft.root()).unwrap();
     let found = dataset.check(&Vec::from_iter(dataset.episodes()), &dataset.cameras_at_hand()).unwrap();
     assert_says(&found.notes.concat(), &["episode 1: ", "is not checked", "truncated"]);
+}
+
+#[test]
+fn a_picture_that_starts_to_change_gently_was_not_frozen() {
+    let mut draft = filmed("av1", 0..0);
+    draft.videos.clear();
+    draft.info["features"][FRONT]["dtype"] = json!("image");
+    // The arm is out of view for half the episode, and then comes into it.
+    let shade =
+        |frame: usize| Image { width: 8, height: 8, rgb: vec![40 + 3 * frame.saturating_sub(60) as u8; 192] };
+    for (frame, row) in draft.table(&v2_rows(0)).iter_mut().enumerate() {
+        row[FRONT] = json!(format!("{frame}.jpg"));
+    }
+    (0..120)
+        .for_each(|frame| put(&draft.root().join(format!("{frame}.jpg")), shade(frame).jpeg(95).unwrap()));
+    assert_eq!(faults(&check(&draft.open())), []);
+    (61..90).for_each(|frame| put(&draft.root().join(format!("{frame}.jpg")), shade(0).jpeg(95).unwrap()));
+    assert_eq!(faults(&check(&draft.open())), [(0..90, false)]);
 }

@@ -18,7 +18,9 @@ fn read_everything(root: &Path) -> Result<()> {
     let dataset = Dataset::open(root)?;
     dataset.fingerprint()?;
     for episode in select(&dataset, false)?.episodes {
+        dataset.check(&[episode], &dataset.cameras_at_hand())?;
         for camera in dataset.cameras() {
+            dataset.frames_digest(camera, episode)?;
             dataset.frames(camera, episode, (0..episode.len()).step_by(5))?.try_for_each(|i| i.map(drop))?;
         }
     }

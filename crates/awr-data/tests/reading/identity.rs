@@ -128,6 +128,6 @@ fn what_run_folders_store_never_changes() {
     let digest = demo.frames_digest(&demo.cameras()[0], episode).unwrap();
     assert_eq!(
         [demo.fingerprint().unwrap(), episode.key.to_string(), digest.to_string()],
-        ["FINGER", "KEY", "DIGEST"]
+        ["9345727b1d0ac1a6", "efaf9166e3c8af4e", "82342a5baa96226f"]
     );
 }

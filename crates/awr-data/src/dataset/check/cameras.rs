@@ -15,15 +15,19 @@ use crate::dataset::camera::Camera;
 use crate::dataset::episode::Episode;
 use crate::rgb::largest_difference;
 
-const PROBES: usize = 6;
-const THUMBNAIL: (usize, usize) = (48, 36);
+/// The parts that probes cut an episode into. Without inter frames to say where to look, it takes more.
+const PARTS: usize = 3;
+const PARTS_WITHOUT_HINTS: usize = 18;
+const THUMBNAIL: (usize, usize) = (32, 24);
 /// No pixel of a black thumbnail is brighter, out of 255.
 const BLACK: u8 = 20;
 /// What encoding may change a pixel of a frozen thumbnail by.
-const FROZEN: u8 = 10;
+const FROZEN: u8 = 14;
 /// Movements that a camera must show: the least, and one that takes the arm into view from anywhere.
 const MOVED: f32 = 0.15;
 const MOVED_FAR: f32 = 0.5;
+/// An inter frame of mere headers is smaller than this.
+const EMPTY_FRAME_BYTES: f32 = 48.0;
 /// The arm may take this long to move.
 const WINDOW_S: f64 = 3.0;
 
@@ -87,7 +91,7 @@ impl Thumbnails<'_> {
         }
         self.decode(&[end - 1, end, end + 1])?;
         let [jump, next] = [end, end + 1].map(|frame| f32::from(self.difference(frame - 1, frame)));
-        Ok(jump > 3.0 * f32::from(FROZEN) && jump > next)
+        Ok(jump > 2.0 * f32::from(FROZEN) && jump > next)
     }
 }
 
@@ -106,8 +110,7 @@ pub(super) fn faults(
         false => vec![None; episode.len()],
     };
     let windows = moving_windows(episode, motion, dataset.fps());
-    // Without inter frames to say where to look, it takes more probes.
-    let count = if sizes.iter().any(Option::is_some) { PROBES } else { 3 * PROBES };
+    let count = if sizes.iter().any(Option::is_some) { PARTS } else { PARTS_WITHOUT_HINTS };
     let key_before = |probe| sizes[..=probe * (episode.len() - 1) / count].iter().rposition(Option::is_none);
     let mut probes = Vec::from_iter((0..=count).map(|probe| key_before(probe).unwrap_or(0)));
     probes.dedup();
@@ -120,9 +123,12 @@ pub(super) fn faults(
     };
     let mut seeds = Vec::from_iter(probes.iter().filter(is_suspect).copied());
     // With too few key frames to compare, a camera that is frozen throughout shows in the first movement.
-    let first = windows.first().filter(|_| probes.len() < PROBES).copied();
+    let first = windows.first().filter(|_| probes.len() <= PARTS).copied();
     for suspects in [Vec::from_iter(first), quietest(&windows, &sizes)] {
         for (a, b) in suspects {
+            if seeds.iter().any(|seed| seed.abs_diff(a) < b - a) {
+                continue;
+            }
             thumbnails.decode(&[a, b])?;
             if !thumbnails.matches(a, b) {
                 break;
@@ -158,9 +164,16 @@ fn moving_windows(episode: &Episode, motion: &Motion, fps: f64) -> Vec<(usize, u
 
 /// The windows whose inter frames are all far smaller than is usual, the smallest first.
 fn quietest(windows: &[(usize, usize)], sizes: &[Option<u32>]) -> Vec<(usize, usize)> {
-    let largest = |&(a, b): &(usize, usize)| Some((*sizes[a + 1..=b].iter().flatten().max()? as f32, (a, b)));
+    // A window that begins or ends on a key frame is judged by the inter frame beside it too.
+    let largest = |&(a, b): &(usize, usize)| {
+        Some((*sizes[a..sizes.len().min(b + 2)].iter().flatten().max()? as f32, (a, b)))
+    };
     let mut windows: Vec<_> = windows.iter().filter_map(largest).collect();
     let usual = quantile(&Vec::from_iter(windows.iter().map(|window| window.0)), 0.9);
     windows.sort_by(|a, b| a.0.total_cmp(&b.0));
-    windows.into_iter().take_while(|window| window.0 < usual / 3.0).map(|window| window.1).collect()
+    windows
+        .into_iter()
+        .take_while(|window| window.0 < EMPTY_FRAME_BYTES.max(usual / 3.0))
+        .map(|window| window.1)
+        .collect()
 }

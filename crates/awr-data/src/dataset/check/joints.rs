@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::f32::consts::TAU;
 
 use awr_core::Array2;
-use awr_stats::{quantile, spearman};
+use awr_stats::{mean, quantile, spearman};
 use rayon::prelude::*;
 
 use super::motion::{Motion, span};
@@ -18,7 +18,7 @@ const TURNS: [f32; 4] = [TAU, 200.0, 360.0, 4096.0];
 const MOVED: f32 = 0.5;
 /// How long a joint may lag its action.
 const LAG_S: f64 = 0.3;
-const LEAVE_OUT: &str = "Leave them out with --episodes";
+const LEAVE_OUT: &str = "Choose the other episodes with --episodes";
 
 pub(super) fn notes(dataset: &Dataset, episodes: &[&Episode], motion: &Motion) -> Vec<String> {
     let mut glitches = Problems::default();
@@ -151,6 +151,7 @@ fn drive_faults(
     if state.width > 0 && done.iter().all(|&range| range == 0.0) && asked.iter().any(|&range| range > 0.0) {
         return vec![format!("the actions change, but no joint moves; did the arm have power? {LEAVE_OUT}")];
     }
+    let gap = |a, s| mean(&Vec::from_iter(action.column(a).zip(state.column(s)).map(|(a, s)| (a - s).abs())));
     let fault = |&(a, s): &(usize, usize)| {
         let (what, cause) = match (moves(asked[a], s), moves(done[s], s)) {
             (true, false) if done[s] < 0.02 * asked[a] => {
@@ -159,7 +160,7 @@ fn drive_faults(
             (false, true) if asked[a] == 0.0 => {
                 ("moves while its action never changes", "the leader's motor")
             }
-            (true, true) if agreement(episode, (a, s), dataset.fps())? < 0.2 => {
+            (true, true) if moves(2.0 * gap(a, s), s) && agreement(episode, (a, s), dataset.fps())? < 0.2 => {
                 ("does not follow its action", "that both arms have the same calibration and motor order")
             }
             _ => return None,
