@@ -142,6 +142,16 @@ fn actions_that_do_not_drive_the_joints_are_named() {
     );
 }
 
+#[test]
+fn a_gripper_that_an_object_holds_open_still_follows_its_action() {
+    let dataset = edited(2..3, |frame, row| {
+        let phase = |frame: usize| [20, 24].iter().filter(|&&start| frame >= start).count();
+        row["action"][5] = json!([0, 40, -5][phase(frame)]);
+        row[STATE][5] = json!([0, 40, 25][phase(frame.saturating_sub(1))]);
+    });
+    assert_eq!(check(&dataset).notes, [""; 0]);
+}
+
 /// One episode of 120 frames, in which the arm moves unless it `pauses`.
 fn filmed(clip: &'static str, pauses: Range<usize>) -> Draft {
     let mut draft = Draft::v2(&[0]);

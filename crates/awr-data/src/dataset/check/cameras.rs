@@ -90,8 +90,11 @@ impl Thumbnails<'_> {
             return Ok(frames.clone().any(|frame| motion.between(episode, frames.start, frame) >= MOVED_FAR));
         }
         self.decode(&[end - 1, end, end + 1])?;
-        let [jump, next] = [end, end + 1].map(|frame| f32::from(self.difference(frame - 1, frame)));
-        Ok(jump > 2.0 * f32::from(FROZEN) && jump > next)
+        let change = |frame: usize| {
+            let pixels = self.decoded[&(frame - 1)].iter().zip(&self.decoded[&frame]);
+            pixels.map(|(a, b)| u32::from(a.abs_diff(*b))).sum::<u32>()
+        };
+        Ok(self.difference(end - 1, end) > 2 * FROZEN && change(end) > 2 * change(end + 1))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::f32::consts::TAU;
 
 use awr_core::Array2;
-use awr_stats::{mean, quantile, spearman};
+use awr_stats::{quantile, spearman};
 use rayon::prelude::*;
 
 use super::motion::{Motion, span};
@@ -102,6 +102,19 @@ fn agreement(episode: &Episode, (action, state): (usize, usize), fps: f64) -> Op
     [0, ((LAG_S * fps) as usize).min(episode.len() / 2)].into_iter().filter_map(after).reduce(f32::max)
 }
 
+/// The share of a joint's travel that is towards its action. A gripper that an object holds open keeps it high.
+fn obedience(episode: &Episode, (action, state): (usize, usize)) -> f32 {
+    let (mut towards, mut all) = (0.0, 0.0);
+    for frame in 1..episode.len() {
+        let (from, to) = (episode.state.row(frame - 1)[state], episode.state.row(frame)[state]);
+        all += (to - from).abs();
+        if (to - from) * (episode.action.row(frame - 1)[action] - from) > 0.0 {
+            towards += (to - from).abs();
+        }
+    }
+    towards / all
+}
+
 /// The numbers of the action that are targets for numbers of the state. LeRobot's names say so; otherwise
 /// the joints must mostly follow, since an action may as well be a velocity or a move of the hand.
 fn position_pairs(dataset: &Dataset) -> Vec<(usize, usize)> {
@@ -151,7 +164,6 @@ fn drive_faults(
     if state.width > 0 && done.iter().all(|&range| range == 0.0) && asked.iter().any(|&range| range > 0.0) {
         return vec![format!("the actions change, but no joint moves; did the arm have power? {LEAVE_OUT}")];
     }
-    let gap = |a, s| mean(&Vec::from_iter(action.column(a).zip(state.column(s)).map(|(a, s)| (a - s).abs())));
     let fault = |&(a, s): &(usize, usize)| {
         let (what, cause) = match (moves(asked[a], s), moves(done[s], s)) {
             (true, false) if done[s] < 0.02 * asked[a] => {
@@ -160,7 +172,7 @@ fn drive_faults(
             (false, true) if asked[a] == 0.0 => {
                 ("moves while its action never changes", "the leader's motor")
             }
-            (true, true) if moves(2.0 * gap(a, s), s) && agreement(episode, (a, s), dataset.fps())? < 0.2 => {
+            (true, true) if obedience(episode, (a, s)) < 0.8 && agreement(episode, (a, s), dataset.fps())? < 0.2 => {
                 ("does not follow its action", "that both arms have the same calibration and motor order")
             }
             _ => return None,
