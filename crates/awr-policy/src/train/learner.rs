@@ -15,6 +15,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Learner {
     pub weighting: Arc<Weighting>,
+    pub steps_done: usize,
     pub parameters: Vec<Tensor<2>>,
     /// Adam's first and second moment of each parameter, once it has had a gradient.
     pub moments: Vec<Option<[Tensor<2>; 2]>>,
@@ -44,7 +45,12 @@ impl Gradient {
 
 impl Learner {
     pub fn new(weighting: Weighting, parameters: Vec<Tensor<2>>) -> Self {
-        Self { weighting: Arc::new(weighting), moments: vec![None; parameters.len()], parameters }
+        Self {
+            weighting: Arc::new(weighting),
+            steps_done: 0,
+            moments: vec![None; parameters.len()],
+            parameters,
+        }
     }
 
     pub fn context(&self, backend: &Backend) -> ForwardContext {
@@ -60,13 +66,9 @@ impl Learner {
         targets: &Targets,
         rows: &[usize],
     ) -> Gradient {
+        let tracked = self.parameters.iter().cloned().zip(&layout.parameters);
         let tracked =
-            self.parameters.iter().zip(&layout.parameters).map(|(value, parameter)| {
-                match parameter.trained {
-                    true => value.clone().autodiff().require_grad(),
-                    false => value.clone(),
-                }
-            });
+            tracked.map(|(value, it)| if it.trained { value.autodiff().require_grad() } else { value });
         let ctx = ForwardContext { backend: backend.clone(), parameters: tracked.collect() };
         let weights = rows.iter().map(|&row| self.weighting.weights[row]).collect();
         let loss = flow::loss(backend, &conditioning(ctx.clone()), targets, weights);
@@ -86,5 +88,6 @@ impl Learner {
             value
         });
         self.parameters = updated.collect();
+        self.steps_done += 1;
     }
 }
