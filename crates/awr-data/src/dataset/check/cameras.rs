@@ -159,7 +159,7 @@ pub(super) fn faults(
 fn moving_windows(episode: &Episode, motion: &Motion, fps: f64) -> Vec<(usize, usize)> {
     let (step, longest) = ((fps / 4.0).ceil() as usize, (WINDOW_S * fps) as usize);
     let window = |a: usize| {
-        let mut ends = a + 2 * step..episode.len().min(a + longest);
+        let mut ends = a + step..episode.len().min(a + longest);
         Some((a, ends.find(|&b| motion.between(episode, a, b) >= MOVED)?))
     };
     (0..episode.len()).step_by(step).filter_map(window).collect()

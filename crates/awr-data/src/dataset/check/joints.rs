@@ -172,7 +172,9 @@ fn drive_faults(
             (false, true) if asked[a] == 0.0 => {
                 ("moves while its action never changes", "the leader's motor")
             }
-            (true, true) if obedience(episode, (a, s)) < 0.8 && agreement(episode, (a, s), dataset.fps())? < 0.2 => {
+            (true, true)
+                if obedience(episode, (a, s)) < 0.8 && agreement(episode, (a, s), dataset.fps())? < 0.2 =>
+            {
                 ("does not follow its action", "that both arms have the same calibration and motor order")
             }
             _ => return None,
