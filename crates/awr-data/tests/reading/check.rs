@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use awr_data::{Check, Dataset};
+use awr_data::{Check, Dataset, Image};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -142,6 +142,16 @@ fn actions_that_do_not_drive_the_joints_are_named() {
     );
 }
 
+#[test]
+fn a_gripper_that_an_object_holds_open_still_follows_its_action() {
+    let dataset = edited(2..3, |frame, row| {
+        let phase = |frame: usize| [20, 24].iter().filter(|&&start| frame >= start).count();
+        row["action"][5] = json!([0, 40, -5][phase(frame)]);
+        row[STATE][5] = json!([0, 40, 25][phase(frame.saturating_sub(1))]);
+    });
+    assert_eq!(check(&dataset).notes, [""; 0]);
+}
+
 /// One episode of 120 frames, in which the arm moves unless it `pauses`.
 fn filmed(clip: &'static str, pauses: Range<usize>) -> Draft {
     let mut draft = Draft::v2(&[0]);
@@ -190,4 +200,22 @@ fn a_camera_that_is_not_needed_may_be_unreadable() {
     let dataset = Dataset::open(draft.root()).unwrap();
     let found = dataset.check(&Vec::from_iter(dataset.episodes()), &dataset.cameras_at_hand()).unwrap();
     assert_says(&found.notes.concat(), &["episode 1: ", "is not checked", "truncated"]);
+}
+
+#[test]
+fn a_picture_that_starts_to_change_gently_was_not_frozen() {
+    let mut draft = filmed("av1", 0..0);
+    draft.videos.clear();
+    draft.info["features"][FRONT]["dtype"] = json!("image");
+    // The arm is out of view for half the episode, and then comes into it.
+    let shade =
+        |frame: usize| Image { width: 8, height: 8, rgb: vec![40 + 3 * frame.saturating_sub(60) as u8; 192] };
+    for (frame, row) in draft.table(&v2_rows(0)).iter_mut().enumerate() {
+        row[FRONT] = json!(format!("{frame}.jpg"));
+    }
+    (0..120)
+        .for_each(|frame| put(&draft.root().join(format!("{frame}.jpg")), shade(frame).jpeg(95).unwrap()));
+    assert_eq!(faults(&check(&draft.open())), []);
+    (61..90).for_each(|frame| put(&draft.root().join(format!("{frame}.jpg")), shade(0).jpeg(95).unwrap()));
+    assert_eq!(faults(&check(&draft.open())), [(0..90, false)]);
 }

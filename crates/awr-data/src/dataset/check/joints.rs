@@ -18,7 +18,7 @@ const TURNS: [f32; 4] = [TAU, 200.0, 360.0, 4096.0];
 const MOVED: f32 = 0.5;
 /// How long a joint may lag its action.
 const LAG_S: f64 = 0.3;
-const LEAVE_OUT: &str = "Leave them out with --episodes";
+const LEAVE_OUT: &str = "Choose the other episodes with --episodes";
 
 pub(super) fn notes(dataset: &Dataset, episodes: &[&Episode], motion: &Motion) -> Vec<String> {
     let mut glitches = Problems::default();
@@ -102,6 +102,19 @@ fn agreement(episode: &Episode, (action, state): (usize, usize), fps: f64) -> Op
     [0, ((LAG_S * fps) as usize).min(episode.len() / 2)].into_iter().filter_map(after).reduce(f32::max)
 }
 
+/// The share of a joint's travel that is towards its action. A gripper that an object holds open keeps it high.
+fn obedience(episode: &Episode, (action, state): (usize, usize)) -> f32 {
+    let (mut towards, mut all) = (0.0, 0.0);
+    for frame in 1..episode.len() {
+        let (from, to) = (episode.state.row(frame - 1)[state], episode.state.row(frame)[state]);
+        all += (to - from).abs();
+        if (to - from) * (episode.action.row(frame - 1)[action] - from) > 0.0 {
+            towards += (to - from).abs();
+        }
+    }
+    towards / all
+}
+
 /// The numbers of the action that are targets for numbers of the state. LeRobot's names say so; otherwise
 /// the joints must mostly follow, since an action may as well be a velocity or a move of the hand.
 fn position_pairs(dataset: &Dataset) -> Vec<(usize, usize)> {
@@ -159,7 +172,9 @@ fn drive_faults(
             (false, true) if asked[a] == 0.0 => {
                 ("moves while its action never changes", "the leader's motor")
             }
-            (true, true) if agreement(episode, (a, s), dataset.fps())? < 0.2 => {
+            (true, true)
+                if obedience(episode, (a, s)) < 0.8 && agreement(episode, (a, s), dataset.fps())? < 0.2 =>
+            {
                 ("does not follow its action", "that both arms have the same calibration and motor order")
             }
             _ => return None,
