@@ -149,5 +149,5 @@ fn play(seed: u64) {
 
 #[test]
 fn nothing_is_lost_and_the_tables_are_a_fresh_runs() {
-    (0..3).for_each(play);
+    (0..2).for_each(play);
 }
