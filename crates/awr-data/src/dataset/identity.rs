@@ -16,6 +16,8 @@ const SIGNATURE_FRAMES: usize = 4;
 const SIGNATURE_SIZE: (usize, usize) = (16, 12);
 /// What re-encoding may change a pixel of a signature by, out of 255.
 const ENCODING_NOISE: u8 = 20;
+/// Now and then an encoder smears something that moves, so one frame may differ by this much.
+const SMEAR: u8 = 80;
 
 /// Thumbnails of a few of an episode's frames.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +33,11 @@ impl Signature {
     pub fn resembles(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|signature| BASE64_STANDARD.decode(&signature.thumbnails));
         let (Ok(ours), Ok(theirs)) = (ours, theirs) else { return false };
-        self.shape == other.shape && largest_difference(&ours, &theirs) <= ENCODING_NOISE
+        let len = 3 * SIGNATURE_SIZE.0 * SIGNATURE_SIZE.1;
+        let mut differences =
+            Vec::from_iter(ours.chunks(len).zip(theirs.chunks(len)).map(|(a, b)| largest_difference(a, b)));
+        differences.sort_unstable();
+        self.shape == other.shape && matches!(differences[..], [_, _, ..=ENCODING_NOISE, ..=SMEAR])
     }
 }
 

@@ -48,7 +48,7 @@ impl Check {
 }
 
 impl Dataset {
-    /// Checks selected episodes, decoding about ten frames of each camera. One that cannot be read gets a note.
+    /// Checks selected episodes, decoding a few frames of each camera. One that cannot be read gets a note.
     pub fn check(&self, episodes: &[&Episode], cameras: &[&Camera]) -> Result<Check> {
         let motion = Motion::new(self);
         let colour = cameras.iter().filter(|camera| !camera.is_depth);
