@@ -15,7 +15,12 @@ from harness.binaries import binary
 from harness.ffmpeg import ffmpeg
 from harness.results import Result, parity
 
-ENCODERS = {"h264": "libx264", "hevc": "libx265 -x265-params log-level=none", "av1": "libsvtav1", "mpeg4": "mpeg4"}
+ENCODERS = {
+    "h264": "libx264",
+    "hevc": "libx265 -x265-params log-level=none",
+    "av1": "libsvtav1",
+    "mpeg4": "mpeg4",
+}
 IN_STREAM = ["", "-colorspace smpte170m -color_range tv"]
 IN_BOX = "-colorspace bt709 -color_primaries bt709 -color_trc bt709 -movflags write_colr -color_range"
 
@@ -32,5 +37,7 @@ def difference(folder: str, encode: str, box_range: str) -> float:
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         for name, encoder in ENCODERS.items():
-            errors = [difference(folder, f"{encoder} {flags}", box) for flags in IN_STREAM for box in ("tv", "pc")]
+            errors = [
+                difference(folder, f"{encoder} {flags}", box) for flags in IN_STREAM for box in ("tv", "pc")
+            ]
             yield parity(f"colour-{name}", max(errors), 0)

@@ -22,7 +22,9 @@ EPISODES = list(range(18))
 
 def compare(case: str, edited: Path, originals: list[int | None], same_bytes: bool) -> Result:
     matches = json.loads(execute("read_dataset", edited, "compare", DEMO).stdout)["matches"]
-    pairs = list(zip(matches, [[] if original is None else [original] for original in originals], strict=True))
+    pairs = list(
+        zip(matches, [[] if original is None else [original] for original in originals], strict=True)
+    )
     ways = ["key", "signature", "digest"] if same_bytes else ["key", "signature"]
     wrong = sum(any(match[way] != original for way in ways) for match, original in pairs)
     return parity(f"edits-{case}", wrong, 0, same_digest=sum(bool(match["digest"]) for match in matches))
@@ -33,8 +35,12 @@ def append(root: Path) -> None:
     source = LeRobotDataset("local/demo", root=DEMO, return_uint8=True)
     dataset = LeRobotDataset.resume("local/demo", root=root)
     for frame in reversed(range(20)):
-        row = {key: value for key, value in source[frame].items() if key.startswith(("action", "observation"))}
-        row = {key: (value.permute(1, 2, 0) if value.ndim == 3 else value).numpy() for key, value in row.items()}
+        row = {
+            key: value for key, value in source[frame].items() if key.startswith(("action", "observation"))
+        }
+        row = {
+            key: (value.permute(1, 2, 0) if value.ndim == 3 else value).numpy() for key, value in row.items()
+        }
         dataset.add_frame({**row, "task": "undo it"})
     dataset.save_episode(parallel_encoding=False)
     dataset.finalize()
@@ -47,7 +53,9 @@ def run() -> Iterator[Result]:
         demo = LeRobotDataset("local/demo", root=root)
 
         tools.delete_episodes(demo, [0, 7], folder / "deleted")
-        yield compare("delete", folder / "deleted", [i for i in EPISODES if i not in (0, 7)], same_bytes=False)
+        yield compare(
+            "delete", folder / "deleted", [i for i in EPISODES if i not in (0, 7)], same_bytes=False
+        )
         parts = tools.split_dataset(demo, {"even": EPISODES[::2], "odd": EPISODES[1::2]}, folder / "split")
         tools.merge_datasets([parts["odd"], parts["even"]], "local/merged", folder / "merged")
         yield compare("split-merge", folder / "merged", [*EPISODES[1::2], *EPISODES[::2]], same_bytes=False)

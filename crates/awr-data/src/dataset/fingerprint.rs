@@ -16,6 +16,8 @@ use crate::files;
 /// A large file is known by its length and this many evenly spaced blocks, the first and the last among them.
 const BLOCKS: u64 = 16;
 const BLOCK_LEN: u64 = 4096;
+/// The search for an earlier fingerprint hashes the dataset once for each episode that it goes back.
+const MAX_APPENDED: usize = 10_000;
 
 impl Dataset {
     /// Sixteen hex digits that change when rows, tasks or images are edited.
@@ -31,9 +33,7 @@ impl Dataset {
         if self.fingerprint().ok()? == fingerprint {
             return Some(self.episodes.len());
         }
-        // A recording that is resumed begins new files.
-        let file = |episode: usize| &self.episodes[episode].locations[0].file;
-        let mut counts = (1..self.episodes.len()).rev().filter(|&count| file(count) != file(count - 1));
+        let mut counts = (1..self.episodes.len()).rev().take(MAX_APPENDED);
         let files = self.file_digests();
         counts.find(|&count| self.fingerprint_of(count, &files) == fingerprint)
     }

@@ -2,6 +2,7 @@
 //!
 //! A joint is judged by what it does for longer than a glitch lasts, which is its running median: how far
 //! that ranges, and how fast it moves. So a gripper that snaps shut or a wrist that wraps is left alone.
+//! A value that a joint could have is a glitch only if it comes back and the other vector shows no sign of it.
 
 use std::ops::Range;
 
@@ -47,8 +48,9 @@ impl Summary {
 
 /// One joint, over all episodes.
 struct Joint {
-    /// The whole range, and the largest step.
+    /// The whole range, the largest size of a value, and the largest step.
     span: f32,
+    magnitude: f32,
     max_step: f32,
     /// These are the median episode's.
     usual_span: f32,
@@ -63,6 +65,7 @@ impl Joint {
         let usual = |of: fn(&Summary) -> f32| median(&mut episodes.iter().map(of).collect::<Vec<_>>());
         Self {
             span: largest(|s| s.high) + largest(|s| -s.low),
+            magnitude: largest(|s| s.high.max(-s.low)),
             max_step: largest(|s| s.max_step),
             usual_span: usual(|s| s.high - s.low),
             usual_middle: usual(|s| s.high / 2.0 + s.low / 2.0),
@@ -98,13 +101,13 @@ pub(super) fn scales(spans: &[f32]) -> Vec<f32> {
 }
 
 /// Interpolates over the glitches in the states, or the actions, of all episodes, and gives each one's.
-/// A glitch that is the whole episode long cannot be repaired, and is only listed.
-pub(super) fn repair(arrays: &mut [&mut Array2], fps: f64) -> Vec<Vec<Glitch>> {
+/// A glitch that is the whole episode long cannot be repaired, and is only listed. `partners` are the
+/// same episodes' actions, or states.
+pub(super) fn repair(arrays: &mut [&mut Array2], partners: &[&mut Array2], fps: f64) -> Vec<Vec<Glitch>> {
     let mut found = vec![Vec::new(); arrays.len()];
     let (width, reach) =
-        (arrays.first().map_or(0, |array| array.width), (BRIEF_S * fps).ceil().clamp(2.0, 30.0));
-    let sustained =
-        |array: &Array2, joint| running_median(&Vec::from_iter(array.column(joint)), reach as usize);
+        (arrays.first().map_or(0, |array| array.width), (BRIEF_S * fps).ceil().clamp(2.0, 30.0) as usize);
+    let sustained = |array: &Array2, joint| running_median(&Vec::from_iter(array.column(joint)), reach);
     // Absurd readings go first, since a long run of them would pass for the joint's range.
     for seeks_absurd in [true, false] {
         let survey = |joint| match Joint::of(arrays, |array| Summary::of(array.column(joint))) {
@@ -117,6 +120,7 @@ pub(super) fn repair(arrays: &mut [&mut Array2], fps: f64) -> Vec<Vec<Glitch>> {
         }
         let scales = scales(&Vec::from_iter(joints.iter().map(|joint| joint.span)));
         let widest = joints.iter().map(|joint| joint.usual_span).fold(0.0, f32::max);
+        let plausible = 3.0 * joints.iter().map(|joint| joint.magnitude).fold(1.0, f32::max);
         for (j, joint) in joints.iter().enumerate().filter(|&(j, _)| jumps[j]) {
             let tolerance = match joint.span {
                 _ if seeks_absurd => ABSURD.max(5.0 * widest),
@@ -124,20 +128,42 @@ pub(super) fn repair(arrays: &mut [&mut Array2], fps: f64) -> Vec<Vec<Glitch>> {
                 0.0 => (4.0 * widest).max(2.0),
                 _ => (0.5 * scales[j]).max(4.0 * joint.max_step),
             };
-            arrays.par_iter_mut().zip(&mut found).for_each(|(array, found)| {
+            arrays.par_iter_mut().zip(partners).zip(&mut found).for_each(|((array, partner), found)| {
                 let expected = match seeks_absurd {
                     true => vec![joint.usual_middle; array.rows()],
                     false => sustained(array, j),
                 };
-                found.extend(repair_joint(array, j, &expected, tolerance));
+                let (len, has_partner) = (array.rows(), partner.width == array.width);
+                let may_be_real = |frames: &Range<usize>, value: f32| {
+                    let near = frames.start.saturating_sub(reach)..len.min(frames.end + reach);
+                    let size = (value - expected[frames.start]).abs();
+                    let is_echoed = || has_partner && excursion(partner, j, near) > size / 4.0;
+                    !seeks_absurd
+                        && value.abs() < plausible
+                        && (frames.start == 0 || frames.end == len || is_echoed())
+                };
+                found.extend(repair_joint(array, j, &expected, tolerance, may_be_real));
             });
         }
     }
     found
 }
 
+/// How far a joint goes beyond where it is at both ends of these frames.
+fn excursion(array: &Array2, joint: usize, frames: Range<usize>) -> f32 {
+    let [first, last] = [frames.start, frames.end - 1].map(|frame| array.row(frame)[joint]);
+    let Summary { low, high, .. } = Summary::of(frames.map(|frame| array.row(frame)[joint]));
+    (high - first.max(last)).max(first.min(last) - low)
+}
+
 /// A glitch is a run of frames beyond `tolerance` from what is expected, with a jump into it and out of it.
-fn repair_joint(array: &mut Array2, joint: usize, expected: &[f32], tolerance: f32) -> Vec<Glitch> {
+fn repair_joint(
+    array: &mut Array2,
+    joint: usize,
+    expected: &[f32],
+    tolerance: f32,
+    may_be_real: impl Fn(&Range<usize>, f32) -> bool,
+) -> Vec<Glitch> {
     let values = Vec::from_iter(array.column(joint));
     let is_far: Vec<_> = values.iter().zip(expected).map(|(v, e)| (v - e).abs() > tolerance).collect();
     let (mut glitches, mut end) = (Vec::new(), 0);
@@ -147,7 +173,9 @@ fn repair_joint(array: &mut Array2, joint: usize, expected: &[f32], tolerance: f
         let (before, after) = (start.checked_sub(1).map(|frame| values[frame]), values.get(end).copied());
         let jumps =
             |side: Option<f32>, own: f32| side.is_none_or(|side| (side - own).abs() > tolerance / 2.0);
-        if !(run[0] && jumps(before, values[start]) && jumps(after, values[end - 1])) {
+        if !(run[0] && jumps(before, values[start]) && jumps(after, values[end - 1]))
+            || may_be_real(&(start..end), values[start])
+        {
             continue;
         }
         match before.or(after).zip(after.or(before)) {

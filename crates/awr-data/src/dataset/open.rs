@@ -140,8 +140,8 @@ impl Dataset {
         let mut episodes = Vec::from_iter(self.episodes.iter_mut().filter(is_finite));
         let (mut states, mut actions): (Vec<_>, Vec<_>) =
             episodes.iter_mut().map(|e| (&mut e.state, &mut e.action)).unzip();
-        let [in_states, in_actions] =
-            [&mut states, &mut actions].map(|arrays| glitches::repair(arrays, self.info.fps));
+        let in_states = glitches::repair(&mut states, &actions, self.info.fps);
+        let in_actions = glitches::repair(&mut actions, &states, self.info.fps);
         for (episode, glitches) in episodes.into_iter().zip(in_states.into_iter().zip(in_actions)) {
             episode.glitches = glitches.into();
             let frames = episode.glitches.iter().flatten().flat_map(|glitch| glitch.frames.clone());

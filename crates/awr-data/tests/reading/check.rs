@@ -111,6 +111,32 @@ fn what_is_sudden_but_real_is_no_glitch() {
 }
 
 #[test]
+fn no_short_piece_of_a_good_recording_has_a_glitch() {
+    let (mut draft, mut random) = (Draft::demo_rows(), ChaCha8Rng::seed_from_u64(0));
+    let whole = Vec::from_iter((0..6).map(|id| draft.table(&v2_rows(id)).clone()));
+    for _ in 0..150 {
+        draft.table("meta/episodes.jsonl").clear();
+        let (start, len) =
+            (random.random_range(0..2) * random.random_range(0..25), random.random_range(1..30));
+        for id in 0..random.random_range(1..=3) {
+            draft.table("meta/episodes.jsonl").push(json!({"episode_index": id}));
+            *draft.table(&v2_rows(id)) = whole.choose(&mut random).unwrap()[start..start + len].to_vec();
+        }
+        draft.info["total_episodes"] = json!(0);
+        assert_eq!(check(&draft.open()).notes, [""; 0], "{start} {len}");
+    }
+}
+
+#[test]
+fn a_brief_move_that_the_action_commands_is_no_glitch() {
+    let dataset = edited(0..6, |frame, row| {
+        row["action"][0] = json!(if (20..22).contains(&frame) { 90 } else { frame % 2 });
+        row[STATE][0] = json!(if (21..23).contains(&frame) { 80 } else { frame % 2 });
+    });
+    assert!(dataset.episodes().iter().all(|episode| episode.repaired.is_empty()));
+}
+
+#[test]
 fn a_joint_that_wraps_is_named_in_any_units() {
     for turn in [360.0, 200.0, std::f64::consts::TAU, 4096.0] {
         let dataset = edited(0..6, |frame, row| {

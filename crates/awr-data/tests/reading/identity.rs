@@ -115,6 +115,9 @@ fn a_fingerprint_is_recognised_after_the_dataset_has_grown() {
     let mut draft = Draft::v2(&[0, 1]);
     draft.table(&v2_rows(0))[9]["action"][1] = json!(32767);
     let old = draft.open().fingerprint().unwrap();
+    let mut shorter = Draft::v3();
+    shorter.table(V3_EPISODES).pop();
+    assert_eq!(Draft::v3().open().episodes_at(&shorter.open().fingerprint().unwrap()), Some(2));
     let mut grown = Draft::v2(&[0, 1, 2, 3]);
     assert_eq!(grown.open().episodes_at(&old), None);
     *grown.table(&v2_rows(0)) = draft.table(&v2_rows(0)).clone();

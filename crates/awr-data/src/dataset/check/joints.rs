@@ -42,7 +42,8 @@ fn add_glitches(dataset: &Dataset, episode: &Episode, problems: &mut Problems) {
     for (joint, mut glitches) in by_joint {
         glitches.sort_by_key(|glitch| glitch.frames.start);
         glitches.dedup_by_key(|glitch| glitch.frames.start);
-        let (value, place) = (glitches[0].value, episode.name_frames(&glitches[0].frames));
+        let (value, place) =
+            ((f64::from(glitches[0].value) * 10.0).round() / 10.0, episode.name_frames(&glitches[0].frames));
         let again = match glitches.len() {
             1 => String::new(),
             times => format!(", the first of {times} such jumps"),
