@@ -44,7 +44,7 @@ pub enum Command {
         #[command(flatten)]
         training: Training,
     },
-    /// Score the progress of every episode with a frozen-language model
+    /// Score the progress of every episode with a vision-language model
     Annotate {
         #[command(flatten)]
         target: Target,
@@ -168,7 +168,7 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Scoring")]
 pub struct Scoring {
-    /// The frozen-language model: a Hub id or a folder. Or a remote one, which is sent the frames:
+    /// The vision-language model: a Hub id or a folder. Or a remote one, which is sent the frames:
     /// http://HOST:PORT/v1, openai:NAME or gemini:NAME
     #[arg(long, value_name = "ID|DIR|URL")]
     model: Option<String>,
