@@ -22,8 +22,9 @@ fn seeing() -> Mock {
     Mock::chat(move |request| {
         let (images, mut places) = (request.images(), places.lock().unwrap());
         if request.body["logprobs"] != true {
-            let line =
-                |(number, image): (usize, &&str)| format!("Frame {number}: {}%\n", 25 * places[*image]);
+            // The request that checks how much of a prompt is read comes before any place is known.
+            let place = |image: &str| places.get(image).copied().unwrap_or(0);
+            let line = |(number, image): (usize, &&str)| format!("Frame {number}: {}%\n", 25 * place(image));
             return completion(&images.iter().enumerate().skip(1).map(line).collect::<String>(), &[]);
         }
         let place = images.last().map_or(0, |&last| *places.entry(last.to_string()).or_insert(images.len()));
@@ -63,9 +64,9 @@ fn unreadable_replies_are_counted_and_give_no_figure() {
 
 #[test]
 fn the_answer_that_separates_the_outcomes_ranks_first() {
-    // The probe is the second request, and then each episode has one.
+    // The probe is the second request, the third checks the prompt's length, and then each episode has one.
     let answer =
-        |r: &Request| completion("", &[(" True", -1.), ("Done", if r.number < 4 { -9. } else { -0.5 })]);
+        |r: &Request| completion("", &[(" True", -1.), ("Done", if r.number < 5 { -9. } else { -0.5 })]);
     let (mock, awr) = (Mock::chat(answer), Awr::new());
     let eval = ["eval", DEMO, "--episodes", "0-3", "--experiments", "answer-token", "--model", &mock.model()];
     assert!(awr.run(&eval).unwrap_err().contains("--failed") && mock.requests().is_empty());

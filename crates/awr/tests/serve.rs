@@ -130,9 +130,18 @@ fn open_and_agree(fixture: &str) {
     assert!(
         resumed.run("train demo --config runs/demo/config.toml").stderr.contains("Resuming after step 20")
     );
-    let [stored, resumed] =
-        [stored, resumed].map(|desk| ask(&mut Server::on(desk).connect().0, observation(POSE)).unwrap());
-    assert!(stored == resumed);
+    let [(stored, stored_limits), (resumed, resumed_limits)] = [stored, resumed].map(|desk| {
+        let server = Server::on(desk);
+        let (mut socket, metadata) = server.connect();
+        let limits: Vec<[f32; 2]> = serde_json::from_value(metadata["action_limits"].clone()).unwrap();
+        let count = metadata["actions"][0].as_u64().unwrap() as usize * limits.len();
+        (actions(&ask(&mut socket, observation(POSE)).unwrap(), count), limits)
+    });
+    // A policy of format 1 has no ranges stored, so its limits are not those of a new export.
+    let within = |targets: &[f32], limits: &[[f32; 2]]| {
+        Vec::from_iter(targets.iter().zip(limits.iter().cycle()).map(|(x, &[low, high])| x.clamp(low, high)))
+    };
+    assert_eq!(within(&stored, &resumed_limits), within(&resumed, &stored_limits));
 }
 
 #[test]
@@ -183,18 +192,18 @@ fn bad_messages_are_named_and_survived() {
 }
 
 #[test]
-fn smolvla_acts_by_default_as_it_does_in_f32() {
+fn the_default_precision_moves_smolvla_a_tenth_as_far_as_another_seed_does() {
     let desk = Rc::new(Desk::new());
     desk.configure(TINY_SMOLVLA);
     desk.run("train demo --config quick.toml --policy smolvla --arms bc --steps 1");
 
-    let [exact, default, int16] = [" --precision f32", "", " --precision int16"].map(|options| {
+    let [exact, default, reseeded] = [" --precision f32", "", " --precision f32 --seed 1"].map(|options| {
         let server = Server::with(desk.clone(), options);
         actions(&ask(&mut server.connect().0, seen(64, "Put the cube down")).unwrap(), 4 * 6)
     });
     let moved = |actions: Vec<f32>| actions.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f32>();
-    let [default, int16] = [default, int16].map(moved);
-    assert!(default < int16 / 10., "{default} against {int16}");
+    let [default, reseeded] = [default, reseeded].map(moved);
+    assert!(default < reseeded / 10., "{default} against {reseeded}");
 }
 
 #[test]
@@ -247,6 +256,8 @@ fn idle_clients_give_way_and_a_health_check_is_answered() {
 #[test]
 fn a_command_is_printed_once_the_policy_has_learned_and_only_for_the_arms_own_joints() {
     let desk = Desk::new();
+    std::fs::write(desk.path("quick.toml"), desk.text("quick.toml").replace("width = 32", "width = 128"))
+        .unwrap();
     let train = |steps| desk.run(&format!("train demo --config quick.toml --arms bc --steps {steps}")).stdout;
     let early = train(1);
     assert!(

@@ -5,7 +5,12 @@ use anyhow::Result;
 use super::method::{FrameWeights, Inputs, Weighting};
 use crate::calibration::suspects;
 
-pub const WEIGHTING: Weighting = Weighting { name: "filtered", needs_annotations: |has| !has.labels && !has.outside_progress, weigh, normalised: true };
+pub const WEIGHTING: Weighting = Weighting {
+    name: "filtered",
+    needs_annotations: |has| !has.labels && !has.outside_progress,
+    weigh,
+    normalised: true,
+};
 
 fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
     let evidence = inputs.evidence;
@@ -17,5 +22,10 @@ fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
         inputs.notes.push(format!("`filtered` drops the unlabelled episodes that end low: {names}."));
     }
     let dropped = |i: usize| evidence.episodes[i].failed == Some(true) || low.binary_search(&i).is_ok();
-    Ok(evidence.episodes.iter().enumerate().map(|(i, e)| vec![if dropped(i) { 0.0 } else { 1.0 }; e.length]).collect())
+    Ok(evidence
+        .episodes
+        .iter()
+        .enumerate()
+        .map(|(i, e)| vec![if dropped(i) { 0.0 } else { 1.0 }; e.length])
+        .collect())
 }

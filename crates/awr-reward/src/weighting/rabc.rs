@@ -1,12 +1,12 @@
 //! LeRobot's reward-aligned behaviour cloning (RA-BC), on the TOPReward curve or an outside one.
 
-
 use anyhow::Result;
 use awr_stats::{mean, std_dev};
 
 use super::method::{FrameWeights, Inputs, Weighting};
 
-pub const WEIGHTING: Weighting = Weighting { name: "rabc", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
+pub const WEIGHTING: Weighting =
+    Weighting { name: "rabc", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
 
 /// Any gain above this has full weight.
 const KAPPA: f32 = 0.01;

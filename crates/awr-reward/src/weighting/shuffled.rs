@@ -3,15 +3,20 @@
 use anyhow::Result;
 use rand::{SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
 
-use super::{calibrated, method::{FrameWeights, Inputs, Weighting}};
+use super::{
+    calibrated,
+    method::{FrameWeights, Inputs, Weighting},
+};
 
-pub const WEIGHTING: Weighting = Weighting { name: "shuffled", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
+pub const WEIGHTING: Weighting =
+    Weighting { name: "shuffled", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
 
 fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
     let mut weights = calibrated::weigh(inputs)?;
     // Labels are the user's knowledge and not ours, so the control keeps them.
     let episodes = weights.iter_mut().zip(inputs.evidence.episodes);
-    let mut free: Vec<&mut f32> = episodes.filter(|(_, e)| e.failed != Some(true)).flat_map(|(w, _)| w).collect();
+    let mut free: Vec<&mut f32> =
+        episodes.filter(|(_, e)| e.failed != Some(true)).flat_map(|(w, _)| w).collect();
     let mut values: Vec<f32> = free.iter().map(|weight| **weight).collect();
     values.shuffle(&mut ChaCha8Rng::seed_from_u64(inputs.settings.seed));
     free.iter_mut().zip(values).for_each(|(weight, value)| **weight = value);

@@ -10,7 +10,7 @@ use arrow_select::take::take_record_batch;
 use parquet::arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReaderBuilder};
 use serde_json::Value;
 
-use super::{Desk, copy, in_repository};
+use super::{Desk, VIDEO, copy, in_repository};
 
 const ROWS: &str = "data/chunk-000/file-000.parquet";
 const LISTING: &str = "meta/episodes/chunk-000/file-000.parquet";
@@ -58,7 +58,12 @@ impl Desk {
             (rows.len(), starts.iter().zip(&lengths).map(|(start, length)| start + length).collect());
         write(ROWS, rows, &[("episode_index", numbers), ("index", (0..total as i64).collect())]);
         let numbers = (0..episodes.len() as i64).collect();
+        // An episode that comes again has a video file of its own, as after `lerobot-record --resume`.
+        let is_repeat = |number: usize| i64::from(episodes[..number].contains(&episodes[number]));
+        let video = self.path(name).join(VIDEO);
+        fs::copy(&video, video.with_file_name("file-001.mp4")).unwrap();
         let changed = [
+            ("videos/observation.images.front/file_index", (0..episodes.len()).map(is_repeat).collect()),
             ("episode_index", numbers),
             ("length", lengths),
             ("dataset_from_index", starts),

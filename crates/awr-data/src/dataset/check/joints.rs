@@ -145,9 +145,12 @@ fn drive_faults(
     if episode.len() < 2 * settled {
         return Vec::new();
     }
-    let spans =
-        |array: &Array2| Vec::from_iter((0..array.width).map(|j| span(array.column(j).skip(settled))));
-    let (asked, done) = (spans(action), spans(state));
+    let spans = |array: &Array2, end: usize| {
+        Vec::from_iter((0..array.width).map(|j| span(array.column(j).take(end).skip(settled))))
+    };
+    let (asked, done) = (spans(action, episode.len()), spans(state, episode.len()));
+    // No joint can have followed the last actions yet.
+    let asked_in_time = spans(action, episode.len() - (LAG_S * dataset.fps()) as usize);
     let moves = |range: f32, joint: usize| range > 0.0 && range >= MOVED * motion.scales[joint];
     let arm_moves = (0..state.width).any(|joint| moves(done[joint], joint));
     if arm_moves && action == state {
@@ -162,11 +165,14 @@ fn drive_faults(
             "the arm moves, but the action never changes; was the leader connected? {LEAVE_OUT}"
         )];
     }
-    if state.width > 0 && done.iter().all(|&range| range == 0.0) && asked.iter().any(|&range| range > 0.0) {
+    if state.width > 0
+        && done.iter().all(|&range| range == 0.0)
+        && asked_in_time.iter().any(|&range| range > 0.0)
+    {
         return vec![format!("the actions change, but no joint moves; did the arm have power? {LEAVE_OUT}")];
     }
     let fault = |&(a, s): &(usize, usize)| {
-        let (what, cause) = match (moves(asked[a], s), moves(done[s], s)) {
+        let (what, cause) = match (moves(asked_in_time[a], s), moves(done[s], s)) {
             (true, false) if done[s] < 0.02 * asked[a] => {
                 ("stays still while its action moves", "that motor")
             }
