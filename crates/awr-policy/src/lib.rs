@@ -28,6 +28,7 @@ pub use config::PolicyConfig;
 pub use data::{Camera, ImageFeatures, TrainingSet, Weighting};
 pub use folder::fetch_statistics;
 pub use limits::Limits;
+pub use ops::check_device;
 pub use policy::{Observation, Policy};
 pub use settings::{PolicySettings, policy_names};
 pub use train::{Batch, Estimate, Evaluation, Resumed, Start, Step, TrainSettings, Trainer, WeightingStep};

@@ -4,7 +4,10 @@ use std::{
     fs::File,
     io::{Read, Seek, SeekFrom},
     path::PathBuf,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Instant,
 };
 
@@ -45,6 +48,8 @@ pub struct FeatureCache {
     values: usize,
     /// Whether values are stored as `f32`, rather than as `bf16`.
     exact: bool,
+    /// A GPU takes one batch at a time: more would only hold more of its memory.
+    gpu: Option<Mutex<()>>,
 }
 
 impl FeatureCache {
@@ -76,7 +81,14 @@ impl FeatureCache {
         };
         let pairs =
             episodes.par_iter().flat_map_iter(|episode| cameras.iter().map(move |camera| (episode, camera)));
-        Ok(Self { entries: pairs.map(entry).collect::<Result<_>>()?, values: tokens * width, exact, frozen })
+        let gpu = run.config.device().gpus().next().map(|_| Mutex::default());
+        Ok(Self {
+            entries: pairs.map(entry).collect::<Result<_>>()?,
+            values: tokens * width,
+            exact,
+            gpu,
+            frozen,
+        })
     }
 
     pub fn frame_bytes(&self) -> u64 {
@@ -146,8 +158,11 @@ impl FeatureCache {
             if batch.is_empty() {
                 return Ok(());
             }
+            let turn = self.gpu.as_ref().map(Mutex::lock);
             // Entering the thread pool once costs less than entering it for every layer.
-            take(&rayon::scope(|_| encoder.features(&batch))?)?;
+            let features = rayon::scope(|_| encoder.features(&batch))?;
+            drop(turn);
+            take(&features)?;
         }
     }
 

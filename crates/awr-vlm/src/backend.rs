@@ -6,7 +6,11 @@ use candle_core::{DType, Device, Shape, Tensor};
 
 /// Fails, with the remedy, if no model can run on this device.
 pub fn check_device(device: awr_core::Device) -> Result<()> {
-    open(device).map(drop)
+    let (gpu, name) = (open(device)?, String::from(device));
+    let launch = || Tensor::ones(2, DType::BF16, &gpu)?.sqr()?.to_dtype(DType::F32)?.to_vec1::<f32>();
+    launch().map(drop).with_context(|| {
+        format!("{name} cannot run this build's kernels; update its driver, or run `scripts/cuda build` on this machine")
+    })
 }
 
 /// In bytes. `None` unless the device is a GPU.
@@ -27,7 +31,8 @@ fn open(device: awr_core::Device) -> Result<Device> {
     );
     #[cfg(feature = "cuda")]
     check_libraries()?;
-    Device::new_cuda(index).with_context(|| format!("cannot use cuda:{index}"))
+    // By default candle has a stream per thread and one cuBLAS handle for all, so threads would race.
+    Device::new_cuda_with_stream(index).with_context(|| format!("cannot use cuda:{index}"))
 }
 
 #[derive(Clone)]

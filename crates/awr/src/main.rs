@@ -26,6 +26,8 @@ fn main() -> ExitCode {
     // Every step frees its activations and then wants as much again, so pages are kept for minutes instead of a
     // second. mimalloc's options are not thread-safe, and there is no other thread yet.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 300_000);
+    #[cfg(feature = "cuda")]
+    use_build_toolkit();
     match dispatch(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Stopped>() => terminal::exit_stopped(error),
@@ -33,6 +35,19 @@ fn main() -> ExitCode {
             terminal::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+/// burn needs a toolkit's headers as it runs, and `scripts/cuda` may have put one where it does not look.
+#[cfg(feature = "cuda")]
+#[allow(unsafe_code)]
+fn use_build_toolkit() {
+    if let Some(toolkit) = option_env!("CUDA_PATH")
+        && std::env::var_os("CUDA_PATH").is_none()
+        && std::path::Path::new(toolkit).exists()
+    {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var("CUDA_PATH", toolkit) }
     }
 }
 

@@ -10,6 +10,9 @@ use burn::tensor::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+#[cfg(feature = "cuda")]
+use super::cuda::open as cuda;
+
 #[derive(Clone, Debug)]
 pub struct Backend {
     device: Device,
@@ -138,20 +141,16 @@ impl Backend {
     }
 }
 
+/// Fails, with the remedy, if nothing can be trained on this device.
+pub fn check_device(device: awr_core::Device) -> Result<()> {
+    device.gpus().try_for_each(|index| cuda(index).map(drop))
+}
+
 pub fn to_vec(tensor: &Tensor<2>) -> Vec<f32> {
     tensor.try_to_vec_as().expect("a float tensor reads as f32")
 }
 
-#[cfg(feature = "cuda")]
-fn cuda(index: usize) -> Result<Device> {
-    // burn panics where there is no driver.
-    let count = || Device::enumerate(burn::tensor::DeviceType::Cuda).len();
-    let gpus = std::panic::catch_unwind(count).unwrap_or(0);
-    ensure!(index < gpus, "there is no cuda:{index}; the driver shows {gpus} GPUs (see nvidia-smi)");
-    Ok(Device::cuda(index))
-}
-
 #[cfg(not(feature = "cuda"))]
 fn cuda(_: usize) -> Result<Device> {
-    anyhow::bail!("this awr was built without CUDA; build it with `--features cuda`, or use the CPU")
+    anyhow::bail!("this awr was built without CUDA; build it with `scripts/cuda build`, or use the CPU")
 }

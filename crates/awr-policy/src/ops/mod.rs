@@ -7,6 +7,8 @@ mod activation;
 mod adamw;
 mod attention;
 mod backend;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod fused;
 mod linear;
 mod norm;
@@ -19,7 +21,7 @@ pub use self::{
     activation::Activation,
     adamw::AdamStep,
     attention::{Keys, Mask},
-    backend::{Backend, to_vec},
+    backend::{Backend, check_device, to_vec},
     linear::{FrozenMatrix, Matrix},
     norm::Norm,
     rope::{Angles, Rope},

@@ -9,7 +9,6 @@ use crate::{architecture::PolicyInfo, network::Sizes, ops::Backend};
 
 /// What the passes that run at one time should hold, unless the settings say otherwise.
 const CPU_PASS_BYTES: usize = 1 << 30;
-const GPU_PASS_BYTES: usize = 6 << 30;
 const MAX_BATCH_SIZE: usize = 1 << 16;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -19,8 +18,10 @@ pub struct TrainSettings {
     pub steps: Option<usize>,
     pub batch_size: Option<usize>,
     /// Samples per pass; their gradients add up to the batch's. `None` is as many as fit in about
-    /// 1 GB on a CPU and 6 GB on a GPU.
+    /// 1 GB on a CPU, and in half of `gpu_bytes` on a GPU.
     pub micro_batch_size: Option<usize>,
+    /// The free memory of each GPU.
+    pub gpu_bytes: Option<u64>,
     pub seed: u64,
 }
 
@@ -62,7 +63,7 @@ impl RunSettings {
         );
         ensure!(train.micro_batch_size != Some(0), "micro_batch_size must be at least 1");
         let (backend, share) = (&backends[0], batch_size.div_ceil(backends.len()));
-        let room = if backend.is_gpu() { GPU_PASS_BYTES } else { CPU_PASS_BYTES };
+        let room = train.gpu_bytes.map_or(CPU_PASS_BYTES, |free| free as usize / 2);
         let fitting = (room / (backend.bytes_per_activation() * sizes.floats_per_sample)).max(1);
         let even = share.div_ceil(share.div_ceil(fitting));
         let micro_batch_size = train.micro_batch_size.unwrap_or(even).min(share);

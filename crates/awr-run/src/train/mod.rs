@@ -45,6 +45,7 @@ pub struct Trained {
 /// Finds what would stop training, before hours go into annotation.
 pub fn check(run: &Run) -> Result<()> {
     ensure!(run.shard.is_none(), "--shard goes with `awr annotate` or `awr train`, not with `awr run`");
+    awr_policy::check_device(run.config.device())?;
     let (episodes, _) = run.select(run.chosen.as_ref(), &run.policy_cameras()?)?;
     run.config.progress_file().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
     data::held_out(episodes.len(), run.config.train.held_out_episodes)?;

@@ -62,6 +62,7 @@ impl Plan {
                 steps: config.train.steps,
                 batch_size: config.train.batch_size,
                 micro_batch_size: config.train.micro_batch_size,
+                gpu_bytes: awr_vlm::free_gpu_memory(config.device())?,
                 seed: config.train.seed.unwrap_or(0),
             },
             start: Start { vlm: vlm.transpose()?, init },
