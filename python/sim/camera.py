@@ -1,4 +1,4 @@
-"""The front camera, rendered in software."""
+"""The front and wrist cameras, rendered in software."""
 
 import copy
 
@@ -8,6 +8,7 @@ import numpy as np
 from sim.world import World
 
 KEY = "observation.images.front"
+WRIST_KEY = "observation.images.wrist"
 SIZE = 256
 # About a pixel at the table's distance.
 MESH_CELL = 0.0015
@@ -41,8 +42,8 @@ class Camera:
         self.view.lookat[:] = [0.2, 0, 0.02]
         self.view.distance, self.view.azimuth, self.view.elevation = 0.46, 180, -42
 
-    def frame(self) -> np.ndarray:
-        self.renderer.update_scene(self.world.data, self.view)
+    def frame(self, key: str = KEY) -> np.ndarray:
+        self.renderer.update_scene(self.world.data, self.view if key == KEY else "wrist_cam")
         return self.renderer.render()
 
     def close(self) -> None:

@@ -34,6 +34,7 @@ class Recording:
     clean: bool = False
     size: int = camera.SIZE
     crf: int = 30
+    wrist: bool = False
 
 
 def truth_file(dataset: Path) -> Path:
@@ -50,7 +51,7 @@ def writing(
     folder: Path,
     fps: int,
     features: dict[str, Any],
-    camera_key: str,
+    cameras: list[str],
     size: int,
     crf: int = Recording.crf,
     robot: str | None = None,
@@ -66,7 +67,7 @@ def writing(
     dataset = LeRobotDataset.create(
         f"local/{folder.name}",
         fps,
-        {**features, camera_key: video},
+        features | dict.fromkeys(cameras, video),
         root=partial,
         robot_type=robot,
         rgb_encoder=RGBEncoderConfig(crf=crf),
@@ -82,18 +83,18 @@ def writing(
 
 def record(folder: Path, recording: Recording) -> None:
     world, truth = WORLDS[recording.task](), []
+    cameras = [camera.KEY, camera.WRIST_KEY][: 1 + recording.wrist]
     with (
-        writing(
-            folder, FPS, FEATURES, camera.KEY, recording.size, recording.crf, "so101_follower"
-        ) as dataset,
-        closing(camera.Camera(world, recording.size)) as front,
+        writing(folder, FPS, FEATURES, cameras, recording.size, recording.crf, "so101_follower") as dataset,
+        closing(camera.Camera(world, recording.size)) as lens,
     ):
         for seed in range(recording.first_seed, recording.first_seed + recording.episodes):
             world.reset(seed)
             operator = Demonstrator(world, seed, recording.clean)
             progress, flawed = [], []
             for action, in_flaw in operator.actions():
-                frame = {camera.KEY: front.frame(), "action": np.degrees(action.astype(np.float32))}
+                frame = {key: lens.frame(key) for key in cameras}
+                frame["action"] = np.degrees(action.astype(np.float32))
                 dataset.add_frame({**frame, **world.observation(), "task": world.instruction})
                 progress.append(round(world.progress(), 3))
                 flawed.append(int(in_flaw))
@@ -114,6 +115,7 @@ def main() -> None:
     parser.add_argument("--clean", action="store_true", help="no pauses and no mistakes")
     parser.add_argument("--size", type=int, default=Recording.size, help="the side of a frame, in pixels")
     parser.add_argument("--crf", type=int, default=Recording.crf, help="AV1's quality; higher is smaller")
+    parser.add_argument("--wrist", action="store_true", help="with a second camera, on the wrist")
     options = vars(parser.parse_args())
     if (folder := options.pop("folder")).exists():
         parser.error(f"{folder} exists; remove it or name another folder")
