@@ -32,13 +32,15 @@ impl Table {
         self
     }
 
+    /// NaN is written as null.
     pub fn with_f32(mut self, name: &str, values: Vec<f32>) -> Self {
-        self.columns.push((name.into(), Arc::new(Float32Array::from(values))));
+        let values = values.into_iter().map(|value| (!value.is_nan()).then_some(value));
+        self.columns.push((name.into(), Arc::new(Float32Array::from_iter(values))));
         self
     }
 
-    pub fn with_strings(mut self, name: &str, values: Vec<String>) -> Self {
-        self.columns.push((name.into(), Arc::new(StringArray::from(values))));
+    pub fn with_strings(mut self, name: &str, values: impl IntoIterator<Item: Into<Option<String>>>) -> Self {
+        self.columns.push((name.into(), Arc::new(StringArray::from_iter(values.into_iter().map(Into::into)))));
         self
     }
 

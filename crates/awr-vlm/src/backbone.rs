@@ -52,6 +52,11 @@ impl ChatTemplate {
         Ok([tokenizer.encode_after(self.end_of_turn, "\n")?, tokenizer.encode_after(start, self.assistant)?]
             .concat())
     }
+
+    /// The tokens of a reply that is this word.
+    pub fn reply(&self, tokenizer: &Tokenizer, word: &str) -> Result<Vec<u32>> {
+        tokenizer.encode(&format!("{}{word}", if self.assistant.ends_with('\n') { "" } else { " " }))
+    }
 }
 
 /// A user's turn whose images stand among its words, each between some control tokens.

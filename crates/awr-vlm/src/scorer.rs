@@ -43,6 +43,9 @@ pub trait Clip: Send {
     /// After the whole video, with their log-probabilities. A server gives as many as its settings ask for.
     fn likeliest_answers(&mut self, video: &[Frame], task: &str, count: usize) -> Result<Vec<(String, f32)>>;
 
+    /// The log-odds of "Yes" against "No", as the reply to a question about each of these images alone.
+    fn yes_or_no(&mut self, images: &[usize], question: &str) -> Result<Vec<f32>>;
+
     /// The greedy reply to each user's turn.
     fn replies(&mut self, prompts: &[Vec<PromptSegment>], max_tokens: usize) -> Result<Vec<String>>;
 }

@@ -152,6 +152,7 @@ impl Assembler<'_> {
             mut timestamps,
             vectors,
             success,
+            interventions,
         } = rows;
         let [state, action, environment_state] = vectors;
         let (len, file) = (locations.len(), &locations[0].file);
@@ -203,6 +204,7 @@ impl Assembler<'_> {
             action,
             environment_state,
             success: success.map(|(success, _)| success),
+            interventions: if interventions.contains(&true) { interventions } else { Vec::new() },
             repaired: Vec::new(),
             glitches: Default::default(),
             recording: Digest::of(&digests),

@@ -28,6 +28,8 @@ pub struct Episode {
     pub environment_state: Option<Array2>,
     /// Whether any row of the dataset's success column is true, unless no episode's is.
     pub success: Option<bool>,
+    /// By frame, whether a person had taken over from a policy. Empty if that never happens in it.
+    pub interventions: Vec<bool>,
     /// The frames, ascending, whose state or action had a glitch and is now interpolated.
     pub repaired: Vec<usize>,
     /// Of the state, and of the action.

@@ -2,7 +2,8 @@
 //!
 //! A joint is judged by what it does for longer than a glitch lasts, which is its running median: how far
 //! that ranges, and how fast it moves. So a gripper that snaps shut or a wrist that wraps is left alone.
-//! A value that a joint could have is a glitch only if it comes back and the other vector shows no sign of it.
+//! A value that a joint could have is a glitch only if it comes back and the other vector shows no sign of it,
+//! and never where a person takes over from a policy, or hands back.
 
 use std::ops::Range;
 
@@ -103,7 +104,7 @@ pub(super) fn scales(spans: &[f32]) -> Vec<f32> {
 /// Interpolates over the glitches in the states, or the actions, of all episodes, and gives each one's.
 /// A glitch that is the whole episode long cannot be repaired, and is only listed. `partners` are the
 /// same episodes' actions, or states.
-pub(super) fn repair(arrays: &mut [&mut Array2], partners: &[&mut Array2], fps: f64) -> Vec<Vec<Glitch>> {
+pub(super) fn repair(arrays: &mut [&mut Array2], partners: &[&mut Array2], interventions: &[&[bool]], fps: f64) -> Vec<Vec<Glitch>> {
     let mut found = vec![Vec::new(); arrays.len()];
     let (width, reach) =
         (arrays.first().map_or(0, |array| array.width), (BRIEF_S * fps).ceil().clamp(2.0, 30.0) as usize);
@@ -128,7 +129,8 @@ pub(super) fn repair(arrays: &mut [&mut Array2], partners: &[&mut Array2], fps: 
                 0.0 => (4.0 * widest).max(2.0),
                 _ => (0.5 * scales[j]).max(4.0 * joint.max_step),
             };
-            arrays.par_iter_mut().zip(partners).zip(&mut found).for_each(|((array, partner), found)| {
+            let episodes = (arrays.par_iter_mut(), partners, interventions, &mut found);
+            episodes.into_par_iter().for_each(|(array, partner, interventions, found)| {
                 let expected = match seeks_absurd {
                     true => vec![joint.usual_middle; array.rows()],
                     false => sustained(array, j),
@@ -137,10 +139,12 @@ pub(super) fn repair(arrays: &mut [&mut Array2], partners: &[&mut Array2], fps: 
                 let may_be_real = |frames: &Range<usize>, value: f32| {
                     let near = frames.start.saturating_sub(reach)..len.min(frames.end + reach);
                     let size = (value - expected[frames.start]).abs();
+                    let is_takeover =
+                        interventions.get(near.clone()).is_some_and(|flags| flags.contains(&!flags[0]));
                     let is_echoed = || has_partner && excursion(partner, j, near) > size / 4.0;
                     !seeks_absurd
                         && value.abs() < plausible
-                        && (frames.start == 0 || frames.end == len || is_echoed())
+                        && (frames.start == 0 || frames.end == len || is_takeover || is_echoed())
                 };
                 found.extend(repair_joint(array, j, &expected, tolerance, may_be_real));
             });

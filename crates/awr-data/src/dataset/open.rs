@@ -138,10 +138,10 @@ impl Dataset {
         let is_finite =
             |e: &&mut Episode| [&e.state, &e.action].iter().all(|a| a.values.iter().all(|v| v.is_finite()));
         let mut episodes = Vec::from_iter(self.episodes.iter_mut().filter(is_finite));
-        let (mut states, mut actions): (Vec<_>, Vec<_>) =
-            episodes.iter_mut().map(|e| (&mut e.state, &mut e.action)).unzip();
-        let in_states = glitches::repair(&mut states, &actions, self.info.fps);
-        let in_actions = glitches::repair(&mut actions, &states, self.info.fps);
+        let (mut states, mut actions, interventions): (Vec<_>, Vec<_>, Vec<_>) =
+            episodes.iter_mut().map(|e| (&mut e.state, &mut e.action, &e.interventions[..])).collect();
+        let in_states = glitches::repair(&mut states, &actions, &interventions, self.info.fps);
+        let in_actions = glitches::repair(&mut actions, &states, &interventions, self.info.fps);
         for (episode, glitches) in episodes.into_iter().zip(in_states.into_iter().zip(in_actions)) {
             episode.glitches = glitches.into();
             let frames = episode.glitches.iter().flatten().flat_map(|glitch| glitch.frames.clone());

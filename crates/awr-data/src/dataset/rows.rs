@@ -16,6 +16,8 @@ use crate::digest::Digest;
 use crate::limits;
 
 const COUNTERS: [&str; 3] = ["index", "frame_index", "task_index"];
+/// As LeRobot's DAgger recorder names it.
+const INTERVENTION: &str = "intervention";
 const SUCCESS: [&str; 5] =
     ["next.success", "success", "is_success", "next.is_success", "is_episode_successful"];
 
@@ -31,6 +33,8 @@ pub(super) struct EpisodeRows {
     pub vectors: [Array2; 3],
     /// With the name of its column.
     pub success: Option<(bool, &'static str)>,
+    /// Never empty: without the column, all are false.
+    pub interventions: Vec<bool>,
 }
 
 /// By `episode_index`, which is `None` in a file without that column.
@@ -39,7 +43,7 @@ pub(super) type RowsByEpisode = BTreeMap<Option<i64>, Result<EpisodeRows>>;
 pub(super) fn read(root: &Path, file: &str, info: &Info) -> Result<RowsByEpisode> {
     let path = &root.join(file);
     let is_needed = |column: &str| {
-        let fixed = ["episode_index", "timestamp"].into_iter().chain(COUNTERS).chain(SUCCESS);
+        let fixed = ["episode_index", "timestamp", INTERVENTION].into_iter().chain(COUNTERS).chain(SUCCESS);
         fixed
             .chain(info.vectors.iter().flatten().chain(&info.recorded).map(String::as_str))
             .any(|needed| needed == column)
@@ -99,6 +103,7 @@ impl EpisodeRows {
         for array in info.recorded.iter().filter_map(|name| column(batch, name, columns::vectors).ok()?) {
             (0..).zip(&mut digests).for_each(|(row, digest)| *digest = Digest(*digest).and(array.row(row)).0);
         }
+        let interventions = column(batch, INTERVENTION, columns::floats).ok().flatten();
         let location = |row| Location { file: first.file.clone(), row };
         Ok(Self {
             locations: (first.row..).take(batch.num_rows()).map(location).collect(),
@@ -107,6 +112,8 @@ impl EpisodeRows {
             timestamps: column(batch, "timestamp", columns::floats)?.unwrap_or_default(),
             vectors: [state?, action?, environment?],
             success: labels.and_then(success),
+            interventions: interventions
+                .map_or(vec![false; batch.num_rows()], |flags| flags.iter().map(|&flag| flag > 0.5).collect()),
         })
     }
 
@@ -124,6 +131,7 @@ impl EpisodeRows {
         reorder(&mut self.locations, &order);
         reorder(&mut self.digests, &order);
         reorder(&mut self.timestamps, &order);
+        reorder(&mut self.interventions, &order);
         self.counters.iter_mut().for_each(|counter| reorder(counter, &order));
         self.vectors.iter_mut().for_each(|array| reorder(&mut array.values, &order));
     }
@@ -137,6 +145,7 @@ impl EpisodeRows {
         ensure!(self.locations.len() <= limit, "the episode is past the limit of {limit} rows; split it");
         self.counters.iter_mut().zip(more.counters).for_each(|(counter, more)| counter.extend(more));
         self.timestamps.extend(more.timestamps);
+        self.interventions.extend(more.interventions);
         for (array, more) in self.vectors.iter_mut().zip(more.vectors) {
             ensure!(
                 array.width == more.width,

@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::model::Model;
 use crate::{
-    backbone::UserTurn,
     pixels::Pixels,
     scorer::{Frame, PromptSegment},
     sequence::{EncodedSegment, ImageEmbeddings, Mark, Sequence},
@@ -99,15 +98,19 @@ impl<'a> LocalClip<'a> {
         Ok(vec![PromptSegment::Text(before), PromptSegment::Image(image), PromptSegment::Text(after)])
     }
 
-    /// A still image is a block of that image alone.
-    pub fn embed_stills(&mut self, prompt: &[PromptSegment]) -> Result<UserTurn> {
-        let size = self.model.backbone.frames_per_block();
+    /// A user's turn, up to the start of the reply. A still image is a block of that image alone.
+    pub fn chat(&mut self, prompt: &[PromptSegment]) -> Result<Vec<EncodedSegment>> {
+        let Model { backbone, tokenizer, .. } = self.model;
+        let size = backbone.frames_per_block();
         self.encode(prompt.iter().filter_map(|segment| match segment {
             PromptSegment::Image(image) => Some(vec![*image; size]),
             PromptSegment::Text(_) => None,
         }))?;
         let embeddings = |image| self.encoded[&vec![image; size]].clone();
-        Ok(prompt.iter().map(|segment| segment.map_image(embeddings)).collect())
+        let turn = prompt.iter().map(|segment| segment.map_image(embeddings)).collect();
+        let mut segments = backbone.user_turn(tokenizer, turn)?;
+        segments.push(PromptSegment::Text(backbone.chat_template().generation_prompt(tokenizer)?));
+        Ok(segments)
     }
 
     /// Each block is given by its images.

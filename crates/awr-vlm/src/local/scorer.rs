@@ -78,7 +78,7 @@ impl Clip for LocalClip<'_> {
     fn true_in_chat(&mut self, video: &[Frame], prefixes: &[usize], task: &str) -> Result<Vec<LogP>> {
         let (template, tokenizer) = (self.model.backbone.chat_template(), &self.model.tokenizer);
         let ending = [self.model.question(task)?, template.generation_prompt(tokenizer)?].concat();
-        let answer = tokenizer.encode(if template.assistant.ends_with('\n') { "True" } else { " True" })?;
+        let answer = template.reply(tokenizer, "True")?;
         Ok(self.likelihood(video, prefixes, &ending, &answer)?.into_iter().map(LogP::Exactly).collect())
     }
 
@@ -102,6 +102,21 @@ impl Clip for LocalClip<'_> {
         tokens.into_iter().map(|(id, log_p)| Ok((self.model.tokenizer.decode(&[id])?, log_p))).collect()
     }
 
+    fn yes_or_no(&mut self, images: &[usize], question: &str) -> Result<Vec<f32>> {
+        let Model { backbone, decoder, tokenizer, .. } = self.model;
+        self.model.check_task(question)?;
+        let [yes, no] = ["Yes", "No"].map(|word| backbone.chat_template().reply(tokenizer, word));
+        let (yes, no) = (yes?[0] as usize, no?[0] as usize);
+        rayon::scope(|_| {
+            let mut sequence = Sequence::default();
+            for &image in images {
+                let prompt = [PromptSegment::Image(image), PromptSegment::Text(question.into())];
+                sequence.add_tail(Mark::default(), &self.chat(&prompt)?, 1);
+            }
+            decoder.log_probs(&sequence, None, |_, log_p| log_p[yes] - log_p[no])
+        })
+    }
+
     fn replies(&mut self, prompts: &[Vec<PromptSegment>], max_tokens: usize) -> Result<Vec<String>> {
         // Entering the thread pool once costs less than entering it for every layer.
         rayon::scope(|_| prompts.iter().map(|prompt| generate(self, prompt, max_tokens)).collect())
@@ -112,8 +127,7 @@ impl Clip for LocalClip<'_> {
 fn generate(clip: &mut LocalClip, prompt: &[PromptSegment], max_tokens: usize) -> Result<String> {
     let Model { backbone, decoder, tokenizer, .. } = clip.model;
     let template = backbone.chat_template();
-    let mut segments = backbone.user_turn(tokenizer, clip.embed_stills(prompt)?)?;
-    segments.push(PromptSegment::Text(template.generation_prompt(tokenizer)?));
+    let mut segments = clip.chat(prompt)?;
 
     let (mut cache, mut end, mut reply) = (KvCache::default(), Mark::default(), vec![]);
     while reply.len() < max_tokens {

@@ -130,6 +130,16 @@ impl Clip for RemoteClip<'_> {
         Ok(self.next_tokens(video, &[video.len()], task, self.scorer.turn())?.remove(0).into_tokens())
     }
 
+    fn yes_or_no(&mut self, images: &[usize], question: &str) -> Result<Vec<f32>> {
+        let RemoteScorer { api, pool, top_logprobs, .. } = self.scorer;
+        let ask = |&image: &usize| {
+            let listed = api.next_token(&[(&self.jpegs[image], 0.)], question, Turn::Closed, *top_logprobs)?;
+            let [yes, no] = [" Yes", " No"].map(|word| listed.log_p(word, Turn::Closed).value());
+            Ok(yes - no)
+        };
+        pool.install(|| images.par_iter().with_max_len(1).map(ask).collect())
+    }
+
     fn replies(&mut self, prompts: &[Vec<PromptSegment>], max_tokens: usize) -> Result<Vec<String>> {
         let RemoteScorer { api, pool, .. } = self.scorer;
         let with_jpegs = |segment: &PromptSegment| segment.map_image(|image| &self.jpegs[image][..]);
