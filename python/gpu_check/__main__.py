@@ -126,13 +126,22 @@ class Check:
         )
 
 
+STAGES = {
+    "scores": Check.scores,
+    "losses": Check.losses,
+    "annotate": Check.annotation_speed,
+    "train": Check.training_speed,
+}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="gpu-check")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu to rehearse")
+    parser.add_argument("stages", nargs="*", choices=STAGES, help="by default all")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        check = Check(parser.parse_args().device, Path(folder))
-        stages = (check.scores, check.losses, check.annotation_speed, check.training_speed)
-        return print_results(result for stage in stages for result in stage())
+        check = Check(args.device, Path(folder))
+        return print_results(result for stage in args.stages or STAGES for result in STAGES[stage](check))
 
 
 if __name__ == "__main__":

@@ -32,8 +32,8 @@ def main() -> None:
     for package in ("gpu_check", "harness", "peers"):
         shutil.copytree(ROOT / "python" / package, folder / package, ignore=shutil.ignore_patterns("*.pyc"))
     shutil.copytree(ROOT / "crates/awr-vlm/tests/fixtures", folder / "models")
-    # Four of the nine episodes are also scored for the signal check, which leaves five to time.
-    synthetic.write(folder / "long", episodes=9, frames=984, size=(480, 640))
+    # Four episodes are also scored for the signal check. With eight, the model would be asked how each ends.
+    synthetic.write(folder / "long", episodes=7, frames=984, size=(480, 640))
     synthetic.write(folder / "short", episodes=2, frames=64, cameras=2, size=(480, 640))
 
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

@@ -4,6 +4,7 @@ Their folder has `study.py`, which writes a dataset and makes an attempt, and `w
 """
 
 import importlib
+import json
 import sys
 import tomllib
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from sim.camera import coarsen_meshes
+from sim.rollout import Rollout, cached
 from sim.runs import HOME
 
+FIRST_START = 100_000
 DEMONSTRATIONS = {
     "operator-a": "so100/operator-a.npz",
     "operator-b": "so100/operator-b.npz",
@@ -37,17 +40,36 @@ class People:
     def world(self) -> Any:
         return self.study.PushT() if self.name == "pusht" else self.study.So100()
 
-    def settings(self) -> dict[str, Any]:
-        """Its own, for training. Scoring is the same for every study."""
-        file = (self.folder / DEMONSTRATIONS[self.name]).with_name("awr.toml")
-        return {table: keys for table, keys in tomllib.loads(file.read_text()).items() if table != "annotate"}
+    def config(self, scoring: Path) -> Path:
+        """It trains with its own settings, and is annotated as every study is."""
+        tables = tomllib.loads((self.folder / DEMONSTRATIONS[self.name]).with_name("awr.toml").read_text())
+        tables["annotate"] = tomllib.loads(scoring.read_text()).get("annotate", {})
+        lines = [
+            f"{table}.{key} = {json.dumps(value)}\n"
+            for table, keys in tables.items()
+            for key, value in keys.items()
+        ]
+        (file := HOME / f"{self.name}-{scoring.name}").write_text("".join(lines))
+        return file
+
+    def roll_out(self, policy: Path, count: int) -> list[Rollout]:
+        def attempts(client: Any) -> list[Rollout]:
+            world = self.world()
+            results = [self.study.attempt(world, client, FIRST_START + start) for start in range(count)]
+            return [
+                Rollout(score, steps / self.study.FPS if score >= 1 else None) for score, steps in results
+            ]
+
+        return cached(self.name, policy, sorted(self.folder.glob("*.py")), count, attempts)
 
     def dataset(self) -> Path:
         if not (HOME / self.name / "meta/info.json").exists():
             world = self.world()
             if hasattr(world, "model"):
                 coarsen_meshes(world.model)
-            self.study.write_dataset(HOME / self.name, world, dict(np.load(self.folder / DEMONSTRATIONS[self.name])))
+            self.study.write_dataset(
+                HOME / self.name, world, dict(np.load(self.folder / DEMONSTRATIONS[self.name]))
+            )
             if renderer := getattr(world, "renderer", None):
                 renderer.close()
         return HOME / self.name

@@ -1,7 +1,8 @@
 """Rolls a policy out through `awr serve` and openpi's own client."""
 
 import json
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -25,23 +26,36 @@ class Rollout:
     seconds: float | None
 
 
-def roll_out(policy: Path, task: str, count: int) -> list[Rollout]:
-    """One rollout from each of the first `count` starts. Results are kept, by the policy's contents."""
-    sources = [Path(__file__).with_name(name) for name in ("rollout.py", "world.py", "camera.py")]
+def cached(
+    name: str,
+    policy: Path,
+    sources: list[Path],
+    count: int,
+    attempts: Callable[[WebsocketClientPolicy], list[Rollout]],
+) -> list[Rollout]:
+    """Results are kept, by the contents of the policy and of the `sources` that roll it out."""
     files = [policy / "config.json", *sorted(policy.glob("*.safetensors")), *sources]
-    kept = HOME / "rollouts" / f"{task}-{count}-{digest(*(file.read_bytes() for file in files))}.json"
+    kept = HOME / "rollouts" / f"{name}-{count}-{digest(*(file.read_bytes() for file in files))}.json"
     if not kept.exists():
-        world = WORLDS[task]()
-        with serving(policy) as address, ExitStack() as stack:
-            client = WebsocketClientPolicy(address)
-            shape = client.get_server_metadata()["inputs"].get(camera.KEY)
-            front = stack.enter_context(closing(camera.Camera(world, shape[0]))) if shape else None
-            rollouts = [attempt(world, FIRST_START + start, client, front) for start in range(count)]
+        with serving(policy) as address:
+            rollouts = attempts(WebsocketClientPolicy(address))
         kept.parent.mkdir(parents=True, exist_ok=True)
         partial = kept.with_suffix(".partial")
         partial.write_text(json.dumps([asdict(rollout) for rollout in rollouts]))
         partial.rename(kept)
     return [Rollout(**fields) for fields in json.loads(kept.read_text())]
+
+
+def roll_out(task: str, policy: Path, count: int) -> list[Rollout]:
+    """One rollout from each of the first `count` starts."""
+
+    def attempts(client: WebsocketClientPolicy) -> list[Rollout]:
+        world, shape = WORLDS[task](), client.get_server_metadata()["inputs"].get(camera.KEY)
+        with closing(camera.Camera(world, shape[0])) if shape else nullcontext() as front:
+            return [attempt(world, FIRST_START + start, client, front) for start in range(count)]
+
+    sources = [Path(__file__).with_name(name) for name in ("rollout.py", "world.py", "camera.py")]
+    return cached(task, policy, sources, count, attempts)
 
 
 def attempt(world: World, seed: int, client: WebsocketClientPolicy, front: camera.Camera | None) -> Rollout:

@@ -32,6 +32,8 @@ class Run:
     dataset: Path
     config: Path = CONFIG
     name: str = "unlabelled"
+    # Further datasets, which are used with the first as one.
+    more: tuple[Path, ...] = ()
 
     @property
     def folder(self) -> Path:
@@ -39,8 +41,15 @@ class Run:
         return HOME / "runs" / dataset / self.config.stem / self.name
 
     def call(self, command: str, *flags: str) -> None:
-        target = [str(self.dataset), "--out", str(self.folder), "--config", str(self.config), "--overwrite"]
-        subprocess.run([binary(), command, *target, *flags], stdout=sys.stderr, check=True)
+        # Work is filed by what it depends on, so a run may have that of any other on the same episodes.
+        names = {dataset.name.partition("-stopped")[0] for dataset in (self.dataset, *self.more)}
+        for other in [folder for name in names for folder in (HOME / "runs").glob(f"{name}-*/*/*")]:
+            for file in [*other.glob("annotations/**/*.json"), *other.glob("features/*/*.f32")]:
+                if not (own := self.folder / file.relative_to(other)).exists():
+                    own.parent.mkdir(parents=True, exist_ok=True)
+                    own.hardlink_to(file)
+        target = [self.dataset, *self.more, "--out", self.folder, "--config", self.config, "--overwrite"]
+        subprocess.run([binary(), command, *map(str, target), *flags], stdout=sys.stderr, check=True)
 
     def column(self, table: str, name: str) -> np.ndarray:
         return pq.read_table(self.folder / f"{table}.parquet", columns=[name])[name].to_numpy()

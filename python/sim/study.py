@@ -2,25 +2,28 @@
 
 import argparse
 import json
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from harness.binaries import binary
+from sim.people import DEMONSTRATIONS, People
 from sim.record import Recording, read_truth, record, truth_file
 from sim.rollout import Rollout, roll_out
 from sim.runs import CONFIG, HOME, Run, dataset_folder
 from sim.world import WORLDS
 
-WEIGHTINGS = ["bc", "top-awr", "calibrated", "clock", "rabc", "filtered", "shuffled"]
+WEIGHTINGS = ["bc", "top-awr", "calibrated", "clock", "rabc", "filtered", "shuffled", "idle", "top-awr-raw"]
 # Those whose weights change when failed episodes are named.
 LABELLED = ["calibrated", "rabc", "filtered", "shuffled"]
+RIVALS = ["bc", "calibrated", "clock", "idle", "filtered"]
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,15 @@ class Study:
 STUDIES = {
     "flawed": Study({f"flawed-{n}": Recording("place", 1000 * n) for n in (1, 2, 3)}, WEIGHTINGS, LABELLED),
     "clean": Study({"clean": Recording("place", 4000, clean=True)}, WEIGHTINGS[:3], []),
-    "stack": Study({"stack": Recording("stack", 5000)}, WEIGHTINGS[:3], ["calibrated", "filtered"]),
+    "stack": Study({"stack": Recording("stack", 5000)}, RIVALS, ["calibrated", "filtered"]),
 }
+
+
+@dataclass(frozen=True)
+class Subject:
+    dataset: Path
+    config: Path
+    roll_out: Callable[[Path, int], list[Rollout]]
 
 
 def recorded(name: str, recording: Recording) -> Path:
@@ -54,30 +64,28 @@ def task_of(dataset: Path) -> str:
     )
 
 
-def train(dataset: Path, config: Path, weightings: list[str], labelled: bool) -> Run:
-    run, flags = Run(dataset, config), ["--arms", ",".join(weightings)]
-    run.call("annotate")
+def train(dataset: Path, config: Path, weightings: list[str], labelled: bool, seed: int) -> Path:
+    """Gives the folder of the policies."""
+    run = Run(dataset, config, f"{'labelled' if labelled else 'unlabelled'}-{seed}")
+    flags = ["--arms", ",".join(weightings), "--seed", str(seed)]
     if labelled:
-        annotated, run = run, replace(run, name="labelled")
-        if not run.folder.exists():
-            shutil.copytree(
-                annotated.folder, run.folder, ignore=shutil.ignore_patterns("policies", "tensorboard")
-            )
-        run.call("annotate")
         failed = [str(episode) for episode, truth in enumerate(read_truth(dataset)) if not truth["success"]]
         flags += ["--failed", ",".join(failed) or "none"]
-    run.call("train", *flags)
-    return run
+    run.call("run", *flags)
+    return run.folder / "policies"
 
 
 def summarise(by_dataset: list[list[Rollout]]) -> dict[str, object]:
-    """The intervals are `awr compare`'s. They take the datasets as given, hence `per_dataset`."""
+    """The intervals are `awr compare`'s. They take the datasets and seeds as given, hence `per_dataset`."""
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as sheet:
         print("policy,task,start,done,total", file=sheet)
         for dataset, rollouts in enumerate(by_dataset):
             for start, rollout in enumerate(rollouts):
-                print(f"policy,{dataset},{start},{round(4 * rollout.share_done)},4", file=sheet, flush=True)
+                print(
+                    f"policy,{dataset},{start},{int(1000 * rollout.share_done)},1000", file=sheet, flush=True
+                )
         [found] = json.loads(subprocess.check_output([binary(), "compare", sheet.name, "--json"]))["policies"]
+    shares = [rollout.share_done for rollouts in by_dataset for rollout in rollouts]
     times = [rollout.seconds for rollouts in by_dataset for rollout in rollouts if rollout.seconds]
     return {
         "success": round(found["success"]["mean"], 3),
@@ -85,23 +93,26 @@ def summarise(by_dataset: list[list[Rollout]]) -> dict[str, object]:
         "high": round(found["success"]["high"], 3),
         "rollouts": found["trials"],
         "partial": round(found["partial"]["mean"], 3),
+        "partial_error": round(statistics.pstdev(shares) / len(shares) ** 0.5, 3),
         "median_s": round(statistics.median(times), 1) if times else None,
         "per_dataset": [round(task["success"]["mean"], 3) for task in found["tasks"]],
     }
 
 
 def report(
-    name: str, datasets: list[Path], weightings: list[str], labelled: bool, args: argparse.Namespace
+    name: str, subjects: list[Subject], weightings: list[str], labelled: bool, args: argparse.Namespace
 ) -> None:
     weightings = [weighting for weighting in weightings if not args.arms or weighting in args.arms]
     if not weightings or args.labels == ("none" if labelled else "named"):
         return
-    tasks = [task_of(dataset) for dataset in datasets]
-    runs = [train(dataset, args.config, weightings, labelled) for dataset in datasets]
+    trained = [
+        [train(it.dataset, it.config, weightings, labelled, seed) for seed in range(args.seeds)]
+        for it in subjects
+    ]
     for weighting in weightings:
         rollouts = [
-            roll_out(run.folder / "policies" / weighting, task, args.rollouts)
-            for run, task in zip(runs, tasks, strict=True)
+            [rollout for folder in folders for rollout in subject.roll_out(folder / weighting, args.rollouts)]
+            for subject, folders in zip(subjects, trained, strict=True)
         ]
         line = {"arm": weighting, "study": name, "labels": labelled, **summarise(rollouts)}
         print(json.dumps(line), flush=True)
@@ -111,16 +122,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/closed-loop", description=__doc__)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("dataset", nargs="?", type=dataset_folder, help="one recorded in this simulator")
-    source.add_argument("--study", choices=STUDIES, help="only this one of the built-in studies")
+    source.add_argument(
+        "--study", choices=[*STUDIES, *DEMONSTRATIONS], help="only this one of the built-in studies"
+    )
     parser.add_argument("--arms", type=lambda text: text.split(","), metavar="A,B", help="only these")
     parser.add_argument("--labels", choices=["none", "named"], help="only without, or with, failures named")
-    parser.add_argument("--rollouts", type=int, default=100, help="per weighting and dataset (default: 100)")
+    parser.add_argument("--rollouts", type=int, default=100, help="for each policy (default: 100)")
+    parser.add_argument("--seeds", type=int, default=3, help="training seeds, which are pooled (default: 3)")
+    parser.add_argument(
+        "--human", type=Path, help="the folder of demonstrations by people, for their studies"
+    )
     parser.add_argument("--config", type=Path, default=CONFIG, help="awr's settings")
     args = parser.parse_args()
     if unknown := set(args.arms or []) - set(WEIGHTINGS):
         parser.error(f"no weighting {', '.join(unknown)}; choose from {', '.join(WEIGHTINGS)}")
-    if args.rollouts < 1:
-        parser.error("--rollouts must be 1 or more")
+    if min(args.rollouts, args.seeds) < 1:
+        parser.error("--rollouts and --seeds must be 1 or more")
+    if (args.human or args.study in DEMONSTRATIONS) and not Path(args.human or "", "worlds.py").is_file():
+        parser.error("--human must name the folder that has study.py and worlds.py")
 
     if args.dataset:
         has_truth = truth_file(args.dataset).exists()
@@ -131,8 +150,19 @@ def main() -> None:
         studies = {name: study for name, study in STUDIES.items() if args.study in (None, name)}
     for name, study in studies.items():
         datasets = [recorded(*named) for named in study.recordings.items()] or [args.dataset]
-        report(name, datasets, study.weightings, False, args)
-        report(name, datasets, study.labelled, True, args)
+        subjects = [Subject(it, args.config, partial(roll_out, task_of(it))) for it in datasets]
+        report(name, subjects, study.weightings, False, args)
+        report(name, subjects, study.labelled, True, args)
+    for name in DEMONSTRATIONS if args.human and not args.dataset else []:
+        if args.study in (None, name):
+            people = People(args.human, name)
+            report(
+                name,
+                [Subject(people.dataset(), people.config(args.config), people.roll_out)],
+                RIVALS,
+                False,
+                args,
+            )
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ impl Table {
     }
 
     pub fn with_strings(mut self, name: &str, values: impl IntoIterator<Item: Into<Option<String>>>) -> Self {
-        self.columns.push((name.into(), Arc::new(StringArray::from_iter(values.into_iter().map(Into::into)))));
+        self.columns
+            .push((name.into(), Arc::new(StringArray::from_iter(values.into_iter().map(Into::into)))));
         self
     }
 

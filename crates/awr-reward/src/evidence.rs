@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::ending::Answer;
 use crate::features::feature_frames;
 use crate::topreward::Curve;
 
@@ -19,6 +20,10 @@ pub struct Demonstration<'a> {
     pub action: &'a [f32],
     /// `None` if the dataset is not annotated.
     pub curve: Option<&'a Curve>,
+    /// What the model says of its start and its end, through each camera that it was asked about.
+    pub answers: &'a [Answer],
+    /// By frame, whether a person had taken over from a policy. Empty unless it is a correction.
+    pub interventions: &'a [bool],
     /// A [`minmax_pool`](crate::minmax_pool) row for each of [`feature_frames`]; empty if not annotated.
     pub features: &'a [f32],
     /// Whether the camera is black or frozen in some of it. Then its curve and features show nothing.
@@ -35,6 +40,15 @@ pub struct Evidence<'a> {
     pub sees_task: bool,
 }
 
+/// Only episodes of one kind are compared with each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Attempt,
+    /// An attempt whose camera fails.
+    Unseen,
+    Correction,
+}
+
 impl<'a> Demonstration<'a> {
     pub(crate) fn annotated_curve(&self) -> Result<&'a Curve> {
         self.curve.with_context(|| format!("episode {} has no scores; run `awr annotate` first", self.name))
@@ -42,11 +56,16 @@ impl<'a> Demonstration<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    /// The positions in `episodes` of each task's episodes. Those whose camera fails are kept apart.
-    pub(crate) fn tasks(&self) -> BTreeMap<(&'a str, bool), Vec<usize>> {
+    /// The positions in `episodes` of each task's episodes, of each kind.
+    pub(crate) fn tasks(&self) -> BTreeMap<(&'a str, Kind), Vec<usize>> {
         let mut tasks = BTreeMap::<_, Vec<_>>::new();
         for (position, episode) in self.episodes.iter().enumerate() {
-            tasks.entry((episode.task, episode.camera_fails)).or_default().push(position);
+            let kind = match episode {
+                Demonstration { interventions: [_, ..], .. } => Kind::Correction,
+                Demonstration { camera_fails: true, .. } => Kind::Unseen,
+                _ => Kind::Attempt,
+            };
+            tasks.entry((episode.task, kind)).or_default().push(position);
         }
         tasks
     }
@@ -58,6 +77,11 @@ impl<'a> Evidence<'a> {
         for episode in self.episodes {
             let (id, length) = (episode.name, episode.length);
             ensure!(length > 0, "episode {id} has no frames");
+            let flags = episode.interventions.len();
+            ensure!(
+                [0, length].contains(&flags),
+                "episode {id} has {flags} intervention flags, not {length}"
+            );
             let tables = [
                 ("state", episode.state, length),
                 ("action", episode.action, length),

@@ -4,19 +4,27 @@
 //! file for each way to turn either into a weight per frame.
 
 mod calibration;
+mod ending;
 mod evidence;
 mod features;
 mod motion;
 mod series;
+mod spelling;
 mod topreward;
 mod weighting;
 
-pub use calibration::{Calibration, calibrate};
+pub use calibration::{CORRECTION, Calibration, Judgement, LEAST_EPISODES, Verdict, calibrate};
+pub use ending::{Answer, ending_frames, ending_question};
 pub use evidence::{Demonstration, Evidence};
 pub use features::{
     FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, feature_frames, minmax_pool,
 };
-pub use motion::clocks;
+pub use motion::{Motion, motions};
 pub use series::linspace_indices;
+pub use spelling::first_spellings;
 pub use topreward::{Curve, PROBES, Probe, RewardSettings, Sampling, SignalCheck, wrong_instruction};
-pub use weighting::{Available, WeightSettings, Weighting, Weights, weights};
+pub use weighting::{Available, Needs, WeightSettings, Weighting, Weights, weights};
+
+pub(crate) fn tune(name: &str, default: f32) -> f32 {
+    std::env::var(format!("TUNE_{name}")).map_or(default, |it| it.parse().unwrap())
+}

@@ -9,11 +9,34 @@ use crate::series::ramp;
 const REACH: f64 = 0.1;
 /// As shares of the usual speed: up to the first the arm is still, and from the second it is moving.
 const STILL_TO_MOVING: [f32; 2] = [0.2, 0.5];
+/// Motion counts down to this share of the usual speed, if it is the same over `STEADY` seconds on each side.
+const SLOWEST: f32 = 0.05;
+const STEADY: f64 = 0.5;
 /// A joint's scale is at least this share of the liveliest one's, so that an unused joint's jitter stays small.
 const LEAST_SCALE: f32 = 0.03;
 
-/// Per episode and frame, the seconds of motion so far.
-pub fn clocks(episodes: &[Demonstration], fps: f64) -> Vec<Vec<f32>> {
+/// How the arm moves in one episode, by frame.
+pub struct Motion {
+    /// The seconds of motion so far. Slow motion counts for the time that it would take at a modest pace.
+    pub clock: Vec<f32>,
+    /// From 0 if the arm is still until the next frame, to 1 if it moves, however slowly.
+    pub moving: Vec<f32>,
+}
+
+impl Motion {
+    /// The frame at which the final hold begins.
+    pub fn stop(&self) -> usize {
+        self.clock.partition_point(|&seconds| seconds < self.clock[self.clock.len() - 1] - 0.05)
+    }
+
+    /// The frame by which whatever the arm let go of has come to rest.
+    pub fn settled(&self, fps: f64) -> usize {
+        self.stop().saturating_add((STEADY * fps) as usize).min(self.clock.len() - 1)
+    }
+}
+
+/// Speeds are relative to the usual one of these episodes.
+pub fn motions(episodes: &[Demonstration], fps: f64) -> Vec<Motion> {
     let Some(first) = episodes.first() else { return Vec::new() };
     // Some robots report no gripper in their state, and some actions are velocities: either may show motion.
     let sources: Vec<_> =
@@ -21,21 +44,23 @@ pub fn clocks(episodes: &[Demonstration], fps: f64) -> Vec<Vec<f32>> {
             .into_iter()
             .filter_map(|tables: Vec<_>| relative_speeds(&tables, tables[0].len() / first.length, fps))
             .collect();
-    let clock = |(position, episode): (usize, &Demonstration)| {
-        let mut frames = 0.0;
-        let mut tick = |frame: usize| {
-            let speed = sources.iter().map(|speeds| speeds[position][frame]).reduce(f32::max);
-            frames += f64::from(ramp(speed.unwrap_or(1.0), STILL_TO_MOVING));
-            (frames / fps) as f32
-        };
-        [0.0].into_iter().chain((1..episode.length).map(&mut tick)).collect()
+    let slowest = crate::tune("SLOWEST", SLOWEST);
+    let motion = |(position, episode): (usize, &Demonstration)| {
+        let (mut frames, mut clock, mut moving) = (0.0, vec![0.0], vec![]);
+        for frame in 1..episode.length {
+            let speeds = sources.iter().map(|speeds| speeds[position][frame]);
+            let [now, lasting] = speeds.max_by(|a, b| a[0].total_cmp(&b[0])).unwrap_or([1.0; 2]);
+            // Tremor gets nowhere, and a pause is far slower than the motion around it.
+            let is_steady = lasting > slowest && (0.5..2.0).contains(&(now / lasting));
+            let tick = ramp(now, if is_steady { [0.0, STILL_TO_MOVING[1]] } else { STILL_TO_MOVING });
+            frames += f64::from(tick);
+            clock.push((frames / fps) as f32);
+            moving.push(if is_steady { 1.0 } else { tick });
+        }
+        moving.push(moving.last().copied().unwrap_or(0.0));
+        Motion { clock, moving }
     };
-    episodes.iter().enumerate().map(clock).collect()
-}
-
-/// The frame at which an episode's final hold begins.
-pub fn last_motion(clock: &[f32]) -> usize {
-    clock.partition_point(|&seconds| seconds < clock[clock.len() - 1] - 0.05)
+    episodes.iter().enumerate().map(motion).collect()
 }
 
 /// What to divide each joint by.
@@ -45,29 +70,27 @@ pub fn joint_scales(tables: &[&[f32]], width: usize) -> Vec<f32> {
     deviations.iter().map(|deviation| deviation.max(least)).collect()
 }
 
-/// The speed of the step into each frame, over the usual speed. `None` if nothing ever moves.
-fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<f32>>> {
+/// The speed of the step into each frame, over `REACH` and over `STEADY`, as shares of the usual speed. `None` if
+/// nothing ever moves.
+fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<[f32; 2]>>> {
     if width == 0 {
         return None;
     }
-    let (scales, reach) = (joint_scales(tables, width), (REACH * fps).round() as usize);
+    let scales = joint_scales(tables, width);
     let speeds = |table: &&[f32]| {
         let rows: Vec<&[f32]> = table.chunks(width).collect();
-        let speed = |frame: usize| {
-            let from = rows[frame.saturating_sub(reach.saturating_add(1))];
-            let to = rows[frame.saturating_add(reach).min(rows.len() - 1)];
-            from.iter()
-                .zip(to)
-                .zip(&scales)
-                .map(|((a, b), scale)| ((b - a) / scale).powi(2))
-                .sum::<f32>()
-                .sqrt()
+        let speed = |frame: usize, seconds: f64| {
+            let reach = (seconds * fps).round().min(1e6) as usize;
+            let (from, to) =
+                (rows[frame.saturating_sub(reach + 1)], rows[(frame + reach).min(rows.len() - 1)]);
+            let squares = from.iter().zip(to).zip(&scales).map(|((a, b), scale)| ((b - a) / scale).powi(2));
+            squares.sum::<f32>().sqrt() / (2 * reach + 1) as f32
         };
-        (0..rows.len()).map(speed).collect()
+        (0..rows.len()).map(|frame| [REACH, STEADY].map(|seconds| speed(frame, seconds))).collect()
     };
-    let mut speeds: Vec<Vec<f32>> = tables.iter().map(speeds).collect();
-    let usual = usual_speed(speeds.concat())?;
-    speeds.iter_mut().flatten().for_each(|speed| *speed /= usual);
+    let mut speeds: Vec<Vec<[f32; 2]>> = tables.iter().map(speeds).collect();
+    let usual = usual_speed(speeds.iter().flatten().map(|speeds| speeds[0]).collect())?;
+    speeds.iter_mut().flatten().flatten().for_each(|speed| *speed /= usual);
     Some(speeds)
 }
 

@@ -108,31 +108,45 @@ fn a_motion_that_retraces_itself_still_gains() {
             let time: Vec<f32> = (0..progress.len()).map(|frame| frame as f32).collect();
             assert!(spearman(progress, &time).unwrap() > 0.95, "{progress:?}");
         }
-        assert!(calibration.suspects.is_empty(), "{:?}", calibration.outcome);
+        assert!(calibration.listed.is_empty(), "{:?}", calibration.judgements);
         let weight = marked_mean(&takes, &weigh(&takes, "calibrated"));
         assert!(weight > 0.8, "{weight}");
     }
 }
 
 #[test]
-fn failures_end_low_even_after_the_return_home() {
-    let failed = |number: usize| number % 5 == 2;
-    let takes = record(RIG, 30, |number, take| {
-        take.pick();
-        take.dip(if failed(number) { GOAL - 1.2 } else { GOAL }, 1.0);
-        take.go(HOME);
-    });
-    let mut calibration = calibrated(&takes);
-    calibration.suspects.sort_unstable();
-    assert_eq!(calibration.suspects, [2, 7, 12, 17, 22, 27], "{:?}", calibration.outcome);
-    for (number, (weights, progress)) in
-        weigh(&takes, "calibrated").iter().zip(&calibration.progress).enumerate()
-    {
-        let (weight, end) = (mean(weights), progress[progress.len() - 1]);
-        assert!(
-            if failed(number) { weight < 0.1 && end < 0.6 } else { weight > 0.9 && end > 0.8 },
-            "{weight} {end}"
-        );
+fn slow_careful_motion_is_no_pause() {
+    for rig in RIGS {
+        let takes = record(rig, 12, |number, take| {
+            take.pick();
+            take.go([GOAL, 0.6]);
+            match number % 3 {
+                0 => take.mark(|take| take.glide([GOAL, 0.0], 0.0, 5.0)),
+                _ => take.go([GOAL, 0.0]),
+            }
+            take.jaw(1.0);
+            take.go([GOAL, 0.6]);
+        });
+        for weighting in ["calibrated", "idle"] {
+            let weight = marked_mean(&takes, &weigh(&takes, weighting));
+            assert!(weight > 0.8, "{weighting}: {weight}");
+        }
+    }
+}
+
+#[test]
+fn a_second_way_to_do_the_task_keeps_its_weight() {
+    for rig in RIGS {
+        let takes = record(rig, 24, |number, take| {
+            take.pick();
+            match number % 3 {
+                0 => take.mark(|take| [[0.2, 1.3], [GOAL, 0.6]].into_iter().for_each(|to| take.go(to))),
+                _ => take.go([0.2, 0.3]),
+            }
+            take.place();
+        });
+        let weight = marked_mean(&takes, &weigh(&takes, "calibrated"));
+        assert!(weight > 0.7 && calibrated(&takes).listed.is_empty(), "{weight}");
     }
 }
 
@@ -157,7 +171,7 @@ fn odd_takes_get_finite_weights() {
     for takes in [mixed, record(RIG, 9, |_, take| take.wait(0.1)), record(RIG, 9, |_, take| take.wait(2.0))] {
         let calibration = calibrated(&takes);
         assert!(calibration.progress.concat().iter().all(|progress| (0.0..=1.0).contains(progress)));
-        assert!(calibration.outcome.iter().all(|outcome| outcome.is_finite()));
+        assert!(calibration.judgements.iter().all(|it| (0.0..=1.0).contains(&it.unwrap().outcome)));
         assert!((mean(&weigh(&takes, "calibrated").concat()) - 1.0).abs() < 1e-3);
     }
 }

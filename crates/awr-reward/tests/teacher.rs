@@ -54,6 +54,8 @@ fn noisy_truth_teaches_better_than_a_clock() {
             action: &episode.action.values,
             curve: Some(curve),
             features,
+            answers: &[],
+            interventions: &[],
             failed: None,
         })
         .collect();
@@ -63,7 +65,8 @@ fn noisy_truth_teaches_better_than_a_clock() {
     let [clock, taught] = [false, true].map(|sees_task| {
         let found = calibrate(&Evidence { episodes: &episodes, fps: dataset.fps(), sees_task }).unwrap();
         let order = spearman(&found.progress.concat(), &true_progress).unwrap();
-        (order, roc_auc(&found.outcome, &succeeded).unwrap())
+        let outcomes = Vec::from_iter(found.judgements.iter().map(|it| it.unwrap().outcome));
+        (order, roc_auc(&outcomes, &succeeded).unwrap())
     });
     println!("(Spearman with true progress, ROC-AUC of outcome): clock {clock:.2?}, taught {taught:.2?}");
     assert!(taught.0 > clock.0 + 0.03 && taught.1 >= clock.1 && taught.1 > 0.95);

@@ -40,6 +40,16 @@ fn bc_is_exactly_one_and_top_awr_is_the_papers_reward() {
 }
 
 #[test]
+fn idle_drops_still_frames_and_top_awr_raw_follows_raw_gains() {
+    let mut takes = takes(2);
+    let idle = weigh(&takes, "idle");
+    assert!(marked_mean(&takes, &idle) < 0.2 && idle[1].iter().all(|&weight| weight == idle[0][0]));
+    takes[1].score(-1.0, -6.0);
+    let raw = weigh(&takes, "top-awr-raw");
+    assert_eq!((raw[0][3], raw[1][3]), (2.0, (-1.0_f32).exp()));
+}
+
+#[test]
 fn labels_lower_an_episode_in_every_weighting_that_takes_them() {
     let mut takes = takes(10);
     label(&mut takes, &[4]);
@@ -68,11 +78,15 @@ fn shuffled_has_the_same_weights_in_other_places() {
 fn curves_count_only_when_the_signal_check_passes_and_never_for_clock() {
     let mut takes = takes(30);
     let by_time = weigh(&takes, "calibrated");
-    takes[4].score(-9.0, -9.0);
+    takes[4].curve =
+        Some(Curve::new(vec![0, 10, 35, takes[4].len() - 1], vec![-9.0, -7.0, -7.0, -1.0]).unwrap());
     assert_eq!(weigh(&takes, "calibrated"), by_time);
     assert_eq!(weigh_with(&takes, "clock", true, &SETTINGS), by_time);
-    assert!(mean(&by_time[4]) > 0.8);
-    assert!(mean(&weigh_with(&takes, "calibrated", true, &SETTINGS)[4]) < 0.1);
+    let taught = &weigh_with(&takes, "calibrated", true, &SETTINGS)[4];
+    assert!(
+        mean(&by_time[4][12..26]) > 0.8 && mean(&taught[12..26]) < 0.3 * mean(&taught[36..]),
+        "{taught:?}"
+    );
 }
 
 #[test]
@@ -86,7 +100,7 @@ fn a_task_with_too_few_episodes_says_so_and_does_not_disturb_another() {
     let [untaught, taught] = [false, true].map(|sees| with_evidence(&takes, sees, |e| calibrate(e).unwrap()));
     assert_eq!(untaught.progress[..10], alone.progress);
 
-    assert!(untaught.notes[0].contains("outcomes are rough"));
+    assert!(untaught.notes[0].contains("No model was asked"));
     assert!(untaught.notes[1].contains("\"rare\": it has 3") && untaught.notes[1].contains("equally"));
     let weights = weigh(&takes, "calibrated")[10..].concat();
     assert!(weights.iter().all(|&weight| weight == weights[0]));
@@ -139,7 +153,7 @@ fn an_episode_whose_camera_fails_is_not_judged_and_does_not_disturb_the_others()
     episodes[10].camera_fails = true;
     let found = calibrate(&Evidence { episodes: &episodes, fps: RIG.fps, sees_task: false }).unwrap();
     let others = with_evidence(&takes[..10], false, |evidence| calibrate(evidence).unwrap());
-    assert_eq!((&found.progress[..10], found.outcome[10]), (&others.progress[..], 1.0));
+    assert_eq!((&found.progress[..10], found.judgements[10].unwrap().kept), (&others.progress[..], 1.0));
 }
 
 #[test]

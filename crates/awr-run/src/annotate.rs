@@ -1,10 +1,10 @@
 //! Scores what is not scored yet, then derives the tables from the scores.
 
-use std::{path::PathBuf, sync::mpsc::sync_channel, time::Instant};
+use std::{collections::HashMap, path::PathBuf, sync::mpsc::sync_channel, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use awr_core::files::write_json;
-use awr_reward::feature_frames;
+use awr_reward::{LEAST_EPISODES, feature_frames};
 use awr_vlm::{
     Scorer, prompt_version,
     remote::{Need, is_remote},
@@ -19,15 +19,18 @@ use crate::{
     ids::Shard,
     reporter::{bytes, duration},
     run::{Run, Stage},
-    scoring::{Sampled, ScorerSettings, Scores},
+    scoring::{Question, Sampled, ScorerSettings, Scores},
     tables::{Tables, probes},
 };
 
 struct Job<'a> {
     episode: &'a RunEpisode,
+    /// Where its scores go, if they are missing.
+    path: Option<PathBuf>,
     /// Whether the signal check needs its controls.
     with_controls: bool,
-    path: PathBuf,
+    /// Those about its ending that have no answer yet.
+    questions: Vec<Question>,
 }
 
 /// Brings the scores and the tables up to date. A shard only scores, and has no result.
@@ -49,9 +52,15 @@ pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
     ids.iter_mut().for_each(|ids| ids.0.extend(annotated.clone().map(|episode| episode.name.clone())));
     let (episodes, _) = run.select(ids.as_ref(), std::slice::from_ref(&scoring.camera))?;
     let jobs = unscored(run, &record, &episodes)?;
-    let model = (!jobs.is_empty())
-        .then(|| scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter))
-        .transpose()?;
+    let load = || scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter);
+    let model = match (!jobs.is_empty()).then(load).transpose() {
+        // Scores that are stored serve even when their model is out of reach.
+        Err(error) if jobs.iter().all(|job| job.path.is_none()) => {
+            run.reporter.note(&format!("The model is not asked how the episodes end: {error:#}"));
+            None
+        }
+        model => model?,
+    };
 
     // The old scores stay in use until the new ones are all there.
     match old {
@@ -90,6 +99,7 @@ pub(crate) fn resolve(run: &Run, recorded: Option<&Scoring>) -> Result<Scoring> 
         camera: camera.key.clone(),
         task: run.config.dataset.task.as_ref().map(|task| task.trim().into()),
         prompt_version: match known {
+            _ if model.is_none() => 1,
             Some(known) if run.config.model_is_remembered && is_remote(&model.model) => known,
             _ => prompt_version(run.reporter.source(&model.model)).or_else(|error| known.ok_or(error))?,
         },
@@ -126,15 +136,32 @@ fn check_same(run: &Run, record: &Record, scoring: &Scoring) -> Result<()> {
     Ok(())
 }
 
-/// This shard's episodes that lack scores, or controls that are needed.
+/// This shard's episodes that lack scores, controls that are needed, or answers about their ending.
 fn unscored<'a>(run: &Run, record: &Record, episodes: &'a [RunEpisode]) -> Result<Vec<Job<'a>>> {
-    let probes = probes(run, record, episodes);
+    let (probes, scoring, mut attempts) = (probes(run, record, episodes), &record.scoring, HashMap::new());
+    if scoring.model.is_none() {
+        return Ok(vec![]);
+    }
+    for episode in episodes.iter().filter(|episode| !episode.is_correction()) {
+        *attempts.entry(episode.task_spelling()).or_insert(0) += 1;
+    }
     let job = |(position, episode): (usize, &'a RunEpisode)| {
-        let (path, with_controls) =
-            (scores_path(&run.folder, episode, &record.scoring)?, probes.contains(&position));
+        let (path, with_controls) = (scores_path(&run.folder, episode, scoring)?, probes.contains(&position));
         let is_scored =
             read_optional::<Scores>(&path)?.is_some_and(|scores| !with_controls || scores.controls.is_some());
-        Ok((!is_scored).then_some(Job { episode, with_controls, path }))
+        let mut questions = vec![];
+        if attempts.get(episode.task_spelling()) >= Some(&LEAST_EPISODES) {
+            for question in Question::all(run, scoring, episode) {
+                questions.extend(question.answer()?.is_none().then_some(question));
+            }
+        }
+        let path = (!is_scored).then_some(path);
+        Ok((path.is_some() || !questions.is_empty()).then_some(Job {
+            episode,
+            path,
+            with_controls,
+            questions,
+        }))
     };
     let mine = Shard::of(run.shard, &Vec::from_iter(episodes.iter().enumerate()));
     let mut jobs: Vec<Job> =
@@ -146,7 +173,9 @@ fn unscored<'a>(run: &Run, record: &Record, episodes: &'a [RunEpisode]) -> Resul
 
 /// Saves each episode as soon as it is scored. The next one is decoded meanwhile.
 fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Result<()> {
-    let sample = |job: &Job| Sampled::of_episode(model, &scoring.model, &scoring.camera, job.episode);
+    let sample = |job: &Job| {
+        job.path.as_ref().map(|_| Sampled::of_episode(model, &scoring.model, &scoring.camera, job.episode))
+    };
     // Controls reuse the frames' features, and cost about this many plain episodes.
     let cost = |jobs: &[Job]| jobs.iter().map(|job| if job.with_controls { 2.5 } else { 1. }).sum::<f64>();
     // Calibration's features, and the tables.
@@ -162,10 +191,9 @@ fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Resu
     std::thread::scope(|scope| {
         let (sender, videos) = sync_channel(0);
         scope.spawn(move || jobs.iter().all(|job| sender.send(sample(job)).is_ok()));
-        for (i, (Job { episode, with_controls, path }, video)) in jobs.iter().zip(videos).enumerate() {
-            let scores = Scores::new(video?, scoring.task_of(episode), *with_controls);
-            let scores = scores.with_context(|| format!("cannot score episode {}", episode.name))?;
-            write_json(path, &scores)?;
+        for (i, (job, video)) in jobs.iter().zip(videos).enumerate() {
+            let done = video.transpose().and_then(|video| job.run(run, model, scoring, video));
+            done.with_context(|| format!("cannot score episode {}", job.episode.name))?;
             progress.advance(1);
             if i == 0 && jobs.len() > 1 {
                 let seconds = start.elapsed().as_secs_f64() * cost(&jobs[1..]) / cost(&jobs[..1]);
@@ -174,4 +202,27 @@ fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Resu
         }
         Ok(())
     })
+}
+
+impl Job<'_> {
+    fn run(
+        &self,
+        run: &Run,
+        model: &dyn Scorer,
+        scoring: &Scoring,
+        mut video: Option<Sampled>,
+    ) -> Result<()> {
+        let Self { episode, .. } = self;
+        if let Some((path, video)) = self.path.as_ref().zip(video.as_mut()) {
+            write_json(path, &Scores::new(video, scoring.task_of(episode), self.with_controls)?)?;
+        }
+        for question @ Question { camera, .. } in &self.questions {
+            if *camera == scoring.camera {
+                question.ask(model, episode, video.as_mut())?;
+            } else if let Err(error) = question.ask(model, episode, None) {
+                run.reporter.note(&format!("Episode {} is judged without {camera}: {error:#}", episode.name));
+            }
+        }
+        Ok(())
+    }
 }

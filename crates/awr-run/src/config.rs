@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use awr_core::{Device, PrecisionPolicy};
 use awr_policy::PolicySettings;
 pub use awr_policy::policy_names;
-use awr_reward::{RewardSettings, Weighting};
+use awr_reward::{Available, Needs, RewardSettings, Weighting};
 use awr_vlm::remote;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -21,6 +21,9 @@ const PRESETS: [(&str, &str); 3] = [
     ("so100", include_str!("../../../configs/so100.toml")),
     ("paper", include_str!("../../../configs/paper.toml")),
 ];
+
+/// The `--model` that is none.
+pub(crate) const NO_MODEL: &str = "none";
 
 const KEYS: [&str; 7] = ["device", "precision", "dataset", "annotate", "remote", "weights", "train"];
 /// The largest config file, in bytes.
@@ -191,6 +194,14 @@ impl Config {
         if let Some(i) = (0..weightings.len()).find(|&i| weightings[..i].contains(&weightings[i])) {
             bail!("--arms names {} twice", weightings[i]);
         }
+        let has = Available { labels: false, outside_progress: self.progress_file().is_some() };
+        if let Some(needy) =
+            weightings.iter().find(|it| !self.has_model() && (it.needs)(has) == Needs::Curves)
+        {
+            bail!(
+                "`{needy}` needs a vision-language model, and --model is none; name a model, or other --arms"
+            );
+        }
         Ok(())
     }
 
@@ -214,8 +225,16 @@ impl Config {
         self.device.unwrap_or_default()
     }
 
+    pub fn has_model(&self) -> bool {
+        self.annotate.model.as_ref().is_none_or(|model| !model.trim().eq_ignore_ascii_case(NO_MODEL))
+    }
+
     pub fn weightings(&self) -> &[Weighting] {
-        self.train.arms.as_deref().unwrap_or(&Weighting::DEFAULT)
+        self.train.arms.as_deref().unwrap_or(if self.has_model() {
+            &Weighting::DEFAULT
+        } else {
+            &Weighting::WITHOUT_MODEL
+        })
     }
 
     pub fn policy(&self) -> Result<PolicySettings> {

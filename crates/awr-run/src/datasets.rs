@@ -4,6 +4,7 @@ use std::{collections::HashSet, ops::Deref, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use awr_data::{Camera, Dataset, Digest, Episode, Frames};
+use awr_reward::first_spellings;
 
 use crate::ids::{EpisodeId, Ids, SEPARATORS};
 
@@ -17,6 +18,9 @@ pub struct RunEpisode {
     pub identity: Digest,
     /// The dataset's own, whatever `--task` says.
     pub recorded_task: String,
+    /// That task, as the first episode of it spells it.
+    pub recorded_task_spelling: String,
+    task_is_given: bool,
 }
 
 impl Deref for RunEpisode {
@@ -30,6 +34,16 @@ impl Deref for RunEpisode {
 impl RunEpisode {
     pub fn frames(&self, camera: &str, frames: Vec<usize>) -> Result<Frames> {
         self.dataset.frames(self.dataset.camera(camera)?, self, frames)
+    }
+
+    /// The same for every episode of a task, however each spells it.
+    pub fn task_spelling(&self) -> &str {
+        if self.task_is_given { self.task() } else { &self.recorded_task_spelling }
+    }
+
+    /// Whether a person took over from a policy in it.
+    pub fn is_correction(&self) -> bool {
+        !self.interventions.is_empty()
     }
 
     pub fn names<'a>(episodes: impl IntoIterator<Item = &'a Self>) -> Ids {
@@ -91,10 +105,18 @@ impl Datasets {
                     name,
                     identity,
                     recorded_task,
+                    recorded_task_spelling: String::new(),
+                    task_is_given: task.is_some(),
                 });
             }
             all.push((name, dataset));
         }
+        let spellings = first_spellings(episodes.iter().map(|episode| &*episode.recorded_task));
+        let spellings = Vec::from_iter(spellings.into_iter().map(String::from));
+        episodes
+            .iter_mut()
+            .zip(spellings)
+            .for_each(|(episode, first)| episode.recorded_task_spelling = first);
         Ok(Self { all, episodes })
     }
 

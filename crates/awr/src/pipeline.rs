@@ -1,6 +1,7 @@
 //! `awr annotate` and `awr train`: what they print when the pipeline is done.
 
 use anyhow::Result;
+use awr_reward::Verdict;
 use awr_run::{Run, datasets::RunEpisode, train::Trained};
 
 use crate::{report::Page, terminal::result};
@@ -12,13 +13,21 @@ pub fn annotate(run: &Run) -> Result<()> {
     else {
         return result("This shard is scored. When all are, run the command without --shard to merge them.");
     };
-    result(&annotations.signal)?;
-    let (page, episodes) = (Page::new(run, tables)?, &annotations.episodes);
+    annotations.signal.iter().try_for_each(result)?;
+    let (page, episodes, calibration) =
+        (Page::new(run, tables)?, &annotations.episodes, &annotations.calibration);
     result(page.worst_episodes())?;
-    let worst_first =
-        Vec::from_iter(annotations.calibration.suspects.iter().map(|&i| episodes[i].name.to_string()));
-    if !worst_first.is_empty() {
-        result(format_args!("Episodes that look failed, worst first: {}", worst_first.join(",")))?;
+    for (verdict, words) in
+        [(Verdict::Failed, "that look failed"), (Verdict::Unsure, "that awr is unsure of")]
+    {
+        let own = calibration
+            .listed
+            .iter()
+            .filter(|&&i| calibration.judgements[i].is_some_and(|it| it.verdict == verdict));
+        let worst_first = Vec::from_iter(own.map(|&i| episodes[i].name.to_string())).join(",");
+        if !worst_first.is_empty() {
+            result(format_args!("Episodes {words}, worst first: {worst_first}"))?;
+        }
     }
     result(format_args!(
         "Annotated {} episodes ({}) in {}",

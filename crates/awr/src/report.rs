@@ -9,11 +9,12 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result};
 use awr_core::files::write_atomically;
+use awr_reward::Verdict;
 use awr_run::{Run, eval, folder::read_optional, tables::Tables};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::rows::{Annotated, Verdict};
+use self::rows::Annotated;
 
 const FILE: &str = "report.html";
 /// The episodes that the terminal shows.
@@ -61,14 +62,12 @@ impl Page {
     pub fn worst_episodes(&self) -> String {
         let mut text = String::from("Worst episodes  outcome  paused  setbacks");
         for episode in self.annotated.iter().flat_map(|annotated| annotated.episodes.iter().take(SHORT)) {
-            let verdict = match episode.verdict {
-                Verdict::Failed => "  failed",
-                Verdict::Suspect => "  looks failed",
-                Verdict::Unknown | Verdict::Succeeded => "",
-            };
-            let (id, outcome, paused) = (&episode.name, episode.outcome, episode.paused_seconds);
-            let setbacks = episode.setbacks.len();
-            write!(text, "\n{id:<14}  {outcome:7.2}  {paused:4.1} s  {setbacks:8}{verdict}").ok();
+            let (id, paused, setbacks) = (&episode.name, episode.paused_seconds, episode.setbacks.len());
+            let outcome = episode.outcome.map_or("-".into(), |outcome| format!("{outcome:.2}"));
+            write!(text, "\n{id:<14}  {outcome:>7}  {paused:4.1} s  {setbacks:8}").ok();
+            if let Some(verdict @ (Verdict::Failed | Verdict::Unsure)) = episode.verdict {
+                write!(text, "  {}: {}", verdict.name(), episode.reason).ok();
+            }
         }
         text
     }

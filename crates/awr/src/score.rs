@@ -18,7 +18,7 @@ pub fn score(path: &Path, task: &str, json: bool, config: &Config) -> Result<()>
     let terminal = &Terminal::default();
     let settings = ScorerSettings::resolve(config, None, terminal)?;
     let model = settings.load(config, Need::LogProbabilities, terminal)?;
-    let scores = Scores::new(Sampled::of_video(&*model, &settings, &video)?, task, false)?;
+    let scores = Scores::new(&mut Sampled::of_video(&*model, &settings, &video)?, task, false)?;
     let time = |&frame: &usize| video.time(frame) - video.time(0);
 
     let curve = scores.curve()?;

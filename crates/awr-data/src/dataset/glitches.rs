@@ -104,7 +104,12 @@ pub(super) fn scales(spans: &[f32]) -> Vec<f32> {
 /// Interpolates over the glitches in the states, or the actions, of all episodes, and gives each one's.
 /// A glitch that is the whole episode long cannot be repaired, and is only listed. `partners` are the
 /// same episodes' actions, or states.
-pub(super) fn repair(arrays: &mut [&mut Array2], partners: &[&mut Array2], interventions: &[&[bool]], fps: f64) -> Vec<Vec<Glitch>> {
+pub(super) fn repair(
+    arrays: &mut [&mut Array2],
+    partners: &[&mut Array2],
+    interventions: &[&[bool]],
+    fps: f64,
+) -> Vec<Vec<Glitch>> {
     let mut found = vec![Vec::new(); arrays.len()];
     let (width, reach) =
         (arrays.first().map_or(0, |array| array.width), (BRIEF_S * fps).ceil().clamp(2.0, 30.0) as usize);

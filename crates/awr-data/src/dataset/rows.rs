@@ -112,8 +112,9 @@ impl EpisodeRows {
             timestamps: column(batch, "timestamp", columns::floats)?.unwrap_or_default(),
             vectors: [state?, action?, environment?],
             success: labels.and_then(success),
-            interventions: interventions
-                .map_or(vec![false; batch.num_rows()], |flags| flags.iter().map(|&flag| flag > 0.5).collect()),
+            interventions: interventions.map_or(vec![false; batch.num_rows()], |flags| {
+                flags.iter().map(|&flag| flag > 0.5).collect()
+            }),
         })
     }
 

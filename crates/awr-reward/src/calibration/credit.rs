@@ -2,6 +2,7 @@
 
 use awr_stats::{mean, quantile};
 
+use crate::motion::Motion;
 use crate::series::steps;
 
 /// A step earns full credit from this quantile of the steps that gain. Careful is not worse than fast.
@@ -12,18 +13,23 @@ const NEAR: usize = 2;
 /// A wait belongs to the task if all but this share of the episodes make it.
 const EXCEPTIONS: f32 = 0.25;
 
-/// `stages` and `clocks` (of moving time) hold a value per episode and frame, and so does the result.
-pub fn credit(stages: &[Vec<f32>], clocks: &[Vec<f32>], fps: f64) -> Vec<Vec<f32>> {
+/// `stages` holds a value per episode and frame, and so does the result.
+pub fn credit(stages: &[Vec<f32>], motions: &[Motion], fps: f64) -> Vec<Vec<f32>> {
     let kept: Vec<Vec<f32>> = stages.iter().map(|stages| lasting(stages)).collect();
-    let mut credit: Vec<Vec<f32>> = kept.iter().map(|kept| steps(kept)).collect();
+    // A slow step counts as it would at a modest pace.
+    let gains = |(kept, Motion { clock, moving }): (&Vec<f32>, &Motion)| {
+        let slowness =
+            steps(clock).into_iter().zip(moving).map(|(tick, moving)| moving / (tick * fps as f32).max(1e-3));
+        steps(kept).iter().zip(slowness).map(|(gain, slowness)| gain * slowness.max(1.0)).collect()
+    };
+    let mut credit: Vec<Vec<f32>> = kept.iter().zip(motions).map(gains).collect();
     let mut gains = credit.concat();
     let least = 0.1 * mean(&gains);
     gains.retain(|&gain| gain > least);
     let full = quantile(&gains, FULL_PACE).max(1e-9);
 
-    let stillness =
-        |clock: &Vec<f32>| steps(clock).iter().map(|step| (1.0 - step * fps as f32).max(0.0)).collect();
-    let still: Vec<Vec<f32>> = clocks.iter().map(stillness).collect();
+    let still: Vec<Vec<f32>> =
+        motions.iter().map(|it| it.moving.iter().map(|moving| 1.0 - moving).collect()).collect();
     let waits: Vec<Vec<f32>> =
         stages.iter().zip(&still).map(|(stages, still)| waits(stages, still)).collect();
     let needed: Vec<f32> = (0..BINS)

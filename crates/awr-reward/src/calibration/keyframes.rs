@@ -7,7 +7,7 @@ use nalgebra::{DMatrix, DMatrixViewMut};
 
 use crate::evidence::Demonstration;
 use crate::features::feature_frames;
-use crate::motion::joint_scales;
+use crate::motion::{Motion, joint_scales};
 use crate::series::interpolate;
 
 /// The least moving time between two keyframes, in seconds.
@@ -20,7 +20,7 @@ const MOST: f32 = 500.0;
 /// Keyframes are numbered through all episodes, end to end.
 pub struct Keyframes<'a> {
     episodes: &'a [Demonstration<'a>],
-    clocks: &'a [Vec<f32>],
+    motions: &'a [Motion],
     pub spans: Vec<Range<usize>>,
     /// Each keyframe's frame within its episode.
     pub frames: Vec<usize>,
@@ -28,14 +28,16 @@ pub struct Keyframes<'a> {
 }
 
 impl<'a> Keyframes<'a> {
-    pub fn new(episodes: &'a [Demonstration<'a>], clocks: &'a [Vec<f32>], fps: f64) -> Self {
-        let durations: Vec<f32> = clocks.iter().map(|clock| clock[clock.len() - 1]).collect();
+    pub fn new(episodes: &'a [Demonstration<'a>], motions: &'a [Motion], fps: f64) -> Self {
+        let durations: Vec<f32> = motions.iter().map(|Motion { clock, .. }| clock[clock.len() - 1]).collect();
         let spacing = SPACING.max(quantile(&durations, 0.5) / USUAL);
         let mut keyframes =
-            Self { episodes, clocks, spans: Vec::new(), frames: Vec::new(), features: Vec::new() };
-        for ((episode, clock), duration) in episodes.iter().zip(clocks).zip(durations) {
+            Self { episodes, motions, spans: Vec::new(), frames: Vec::new(), features: Vec::new() };
+        for ((episode, motion), duration) in episodes.iter().zip(motions).zip(durations) {
             let described = feature_frames(episode.length, fps);
-            let times: Vec<f32> = described.iter().map(|&frame| clock[frame]).collect();
+            // Once the arm has stopped, a hand may enter or reset the scene.
+            let end = (described.partition_point(|&frame| frame < motion.settled(fps)) + 1).max(2);
+            let times: Vec<f32> = described.iter().take(end).map(|&frame| motion.clock[frame]).collect();
             let (start, width) = (keyframes.frames.len(), episode.features.len() / described.len());
             for row in spaced(&times, spacing.max(duration / MOST)) {
                 keyframes.frames.push(described[row]);
@@ -69,11 +71,11 @@ impl<'a> Keyframes<'a> {
 
     /// A value per keyframe, interpolated in moving time to every frame of every episode.
     pub fn to_frames(&self, values: &[f32]) -> Vec<Vec<f32>> {
-        let episode = |(span, clock): (&Range<usize>, &Vec<f32>)| {
+        let episode = |(span, Motion { clock, .. }): (&Range<usize>, &Motion)| {
             let times: Vec<f32> = self.frames[span.clone()].iter().map(|&frame| clock[frame]).collect();
             clock.iter().map(|&time| interpolate(&times, &values[span.clone()], time)).collect()
         };
-        self.spans.iter().zip(self.clocks).map(episode).collect()
+        self.spans.iter().zip(self.motions).map(episode).collect()
     }
 }
 

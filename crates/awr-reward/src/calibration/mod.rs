@@ -8,6 +8,8 @@ mod outcome;
 pub(crate) mod outside;
 mod regression;
 mod teacher;
+mod verdict;
+mod witness;
 
 use anyhow::{Result, ensure};
 use awr_stats::std_dev;
@@ -15,18 +17,18 @@ use awr_stats::std_dev;
 use self::alignment::align;
 use self::credit::credit;
 use self::keyframes::Keyframes;
-use self::outcome::{SUSPECT, labelled};
+use self::outcome::DOUBTFUL;
 use self::regression::Regression;
 use self::teacher::{Teacher, mean_by_stage};
-pub(crate) use self::{fit::EpisodeFit, outcome::completion};
-use crate::evidence::{Demonstration, Evidence};
-use crate::motion::clocks;
+pub use self::verdict::{CORRECTION, Judgement, Verdict};
+use self::witness::Witness;
+pub(crate) use self::{fit::EpisodeFit, verdict::FAILED};
+use crate::evidence::{Demonstration, Evidence, Kind};
+use crate::motion::motions;
 use crate::series::{bell, per_frame, ramp, steps, weighted_mean};
 
 /// A task with fewer episodes is not fitted.
-const LEAST_EPISODES: usize = 8;
-/// With fewer episodes than this a fitted outcome is noisy, and counts in proportion.
-const EPISODES_TO_TRUST: f32 = 30.0;
+pub const LEAST_EPISODES: usize = 8;
 /// A failed episode loses this share of its progress, over these stages.
 const FAILURE_LOSS: (f32, [f32; 2]) = (0.6, [0.75, 1.0]);
 /// The fit to the image features is smoothed over this many keyframes.
@@ -38,10 +40,10 @@ const FEATURES_EXPLAIN: [f32; 2] = [0.3, 0.7];
 pub struct Calibration {
     /// Per episode and frame, from 0 to 1.
     pub progress: Vec<Vec<f32>>,
-    /// Per episode: about 1 for a good ending, and lower for a worse one. A label gives 1 or 0.
-    pub outcome: Vec<f32>,
-    /// The positions of the unlabelled episodes that look failed, worst first.
-    pub suspects: Vec<usize>,
+    /// Per episode. A correction has none, unless it is labelled as failed.
+    pub judgements: Vec<Option<Judgement>>,
+    /// The positions of the unlabelled episodes that are `failed` or `unsure`, worst first.
+    pub listed: Vec<usize>,
     pub notes: Vec<String>,
     pub(crate) fits: Vec<EpisodeFit>,
 }
@@ -51,8 +53,8 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
     evidence.check()?;
     let (fits, notes) = fit_tasks(evidence)?;
     Ok(Calibration {
-        suspects: suspects(evidence, &fits),
-        outcome: fits.iter().map(|fit| fit.outcome).collect(),
+        listed: listed(evidence, &fits),
+        judgements: fits.iter().map(|fit| fit.judgement).collect(),
         progress: fits.iter().map(|fit| fit.progress.clone()).collect(),
         notes,
         fits,
@@ -63,38 +65,45 @@ pub fn calibrate(evidence: &Evidence) -> Result<Calibration> {
 pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<String>)> {
     let mut fits = vec![EpisodeFit::default(); evidence.episodes.len()];
     let (mut small, mut notes) = (Vec::new(), Vec::new());
-    for ((task, camera_fails), positions) in evidence.tasks() {
+    for ((task, kind), positions) in evidence.tasks() {
         let episodes: Vec<Demonstration> = positions.iter().map(|&at| evidence.episodes[at]).collect();
-        let found = if camera_fails {
-            unfitted(&episodes, false)?
-        } else if episodes.len() >= LEAST_EPISODES {
-            let teacher = Teacher::new(&episodes).filter(|_| evidence.sees_task);
-            if evidence.sees_task && teacher.is_none() {
+        let found = match kind {
+            Kind::Correction => {
                 notes.push(format!(
-                    "The scores of {task:?} do not rise, so its calibration fits elapsed time."
+                    "{} episodes of {task:?} are corrections. They get no verdict, and the person's frames count in full.",
+                    episodes.len()
                 ));
+                unfitted(&episodes, false, None)?
             }
-            fit_task(&episodes, evidence.fps, teacher.as_ref())?
-        } else {
-            small.push((task, episodes.len()));
-            unfitted(&episodes, evidence.sees_task)?
+            Kind::Unseen => unfitted(&episodes, false, Some("not judged: its camera fails"))?,
+            Kind::Attempt if episodes.len() < LEAST_EPISODES => {
+                small.push((task, episodes.len()));
+                unfitted(&episodes, evidence.sees_task, Some("too few episodes to compare it with"))?
+            }
+            Kind::Attempt => {
+                let teacher = Teacher::new(&episodes).filter(|_| evidence.sees_task);
+                if evidence.sees_task && teacher.is_none() {
+                    notes.push(format!(
+                        "The scores of {task:?} do not rise, so its calibration fits elapsed time."
+                    ));
+                }
+                let witness = Witness::new(&episodes, teacher.as_ref());
+                if episodes.iter().any(|episode| episode.failed.is_none()) {
+                    notes.push(witness.note(task));
+                }
+                fit_task(&episodes, evidence.fps, teacher.as_ref(), &witness.opinions)?
+            }
         };
         positions.into_iter().zip(found).for_each(|(at, fit)| fits[at] = fit);
     }
-    let unsure = |(episode, fit): (&Demonstration, &EpisodeFit)| episode.failed.is_none() && fit.trust < 1.0;
-    if evidence.episodes.iter().zip(&fits).any(unsure) {
-        notes.push(format!(
-            "With fewer than {EPISODES_TO_TRUST} episodes of a task, outcomes are rough and lower the weights only in \
-             part. Name the failed episodes with --failed if you know them."
-        ));
-    }
+    apply_labels(evidence, &mut fits);
     if let Some((task, count)) = small.first() {
         let others =
             if small.len() > 1 { format!(" (and {} more tasks)", small.len() - 1) } else { String::new() };
         let instead = match evidence.sees_task {
             true => "Their progress is the TOPReward curve.",
             false => {
-                "The TOPReward curve failed the signal check, so their progress is elapsed time, and `calibrated` \
+                "No TOPReward curve passed the signal check, so their progress is elapsed time, and `calibrated` \
                  weights their frames equally, as `bc` does, apart from episodes labelled as failed."
             }
         };
@@ -105,17 +114,32 @@ pub(crate) fn fit_tasks(evidence: &Evidence) -> Result<(Vec<EpisodeFit>, Vec<Str
     Ok((fits, notes))
 }
 
-pub(crate) fn suspects(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
-    let mut low: Vec<_> = evidence.episodes.iter().zip(fits).enumerate().collect();
-    low.retain(|(_, (episode, fit))| episode.failed.is_none() && fit.trust * (1.0 - fit.outcome) > SUSPECT);
-    low.sort_by(|(_, (_, a)), (_, (_, b))| a.outcome.total_cmp(&b.outcome));
-    low.iter().map(|(position, _)| *position).collect()
+fn apply_labels(evidence: &Evidence, fits: &mut [EpisodeFit]) {
+    for (episode, fit) in evidence.episodes.iter().zip(fits) {
+        // `--failed` says that all the other episodes succeeded, which means nothing of a correction.
+        let label = episode.failed.filter(|&failed| failed || fit.judgement.is_some());
+        fit.judgement = label.map(Judgement::labelled).or(fit.judgement);
+    }
 }
 
-fn fit_task(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> Result<Vec<EpisodeFit>> {
+pub(crate) fn listed(evidence: &Evidence, fits: &[EpisodeFit]) -> Vec<usize> {
+    let mut low = Vec::from_iter(fits.iter().enumerate().filter_map(|(at, fit)| Some((at, fit.judgement?))));
+    low.retain(|(at, it)| evidence.episodes[*at].failed.is_none() && it.verdict != Verdict::Succeeded);
+    low.sort_by(|(_, a), (_, b)| {
+        (a.verdict as u8).cmp(&(b.verdict as u8)).then(a.outcome.total_cmp(&b.outcome))
+    });
+    low.iter().map(|(at, _)| *at).collect()
+}
+
+fn fit_task(
+    episodes: &[Demonstration],
+    fps: f64,
+    teacher: Option<&Teacher>,
+    opinions: &[Option<f32>],
+) -> Result<Vec<EpisodeFit>> {
     ensure!(!episodes[0].features.is_empty(), "there are no image features; run `awr annotate` first");
-    let clocks = clocks(episodes, fps);
-    let keyframes = Keyframes::new(episodes, &clocks, fps);
+    let motions = motions(episodes, fps);
+    let keyframes = Keyframes::new(episodes, &motions, fps);
     let labels: Vec<Option<bool>> = episodes.iter().map(|episode| episode.failed).collect();
 
     // The joints say where in the motion the arm is. Only the image features say whether it worked.
@@ -123,14 +147,20 @@ fn fit_task(episodes: &[Demonstration], fps: f64, teacher: Option<&Teacher>) -> 
     let failed: Vec<bool> = labels.iter().map(|&label| label == Some(true)).collect();
     let stages = align(&Regression::new(both.as_view(), &keyframes.spans)?, &keyframes.spans, &failed);
     let by_image = Regression::new(both.columns_range(joints..), &keyframes.spans)?;
-    let taught = teacher.map(Teacher::outcomes);
-    let outcomes = outcome::estimate(&by_image, &keyframes, &stages, &labels, taught.as_deref());
+    let judgements = outcome::judge(&by_image, &keyframes, &stages, &labels, opinions);
 
-    let progress = progress(&by_image, &keyframes, &stages, &outcomes, teacher);
-    let gains = credit(&keyframes.to_frames(&stages), &clocks, fps);
-    let trust = (episodes.len() as f32 / EPISODES_TO_TRUST).min(1.0);
-    let fit = |((progress, gains), outcome)| EpisodeFit { progress, gains, outcome, trust };
-    Ok(keyframes.to_frames(&progress).into_iter().zip(gains).zip(outcomes).map(fit).collect())
+    let progress = progress(&by_image, &keyframes, &stages, &judgements, teacher);
+    let mut gains = credit(&keyframes.to_frames(&stages), &motions, fps);
+    // A step that the teacher sees no gain in earns half.
+    for taught in teacher.map(|teacher| credit(&teacher.progress, &motions, fps)).iter() {
+        gains
+            .iter_mut()
+            .flatten()
+            .zip(taught.concat())
+            .for_each(|(gain, taught)| *gain *= (1.0 + taught) / 2.0);
+    }
+    let fit = |((progress, gains), judgement)| EpisodeFit { progress, gains, judgement: Some(judgement) };
+    Ok(keyframes.to_frames(&progress).into_iter().zip(gains).zip(judgements).map(fit).collect())
 }
 
 /// Per keyframe, a mean of what its stage is worth, which never confuses two frames that look alike; a fit
@@ -139,10 +169,10 @@ fn progress(
     by_image: &Regression,
     keyframes: &Keyframes,
     stages: &[f32],
-    outcomes: &[f32],
+    judgements: &[Judgement],
     teacher: Option<&Teacher>,
 ) -> Vec<f32> {
-    let done: Vec<f32> = keyframes.owners().map(|episode| completion(outcomes[episode])).collect();
+    let done: Vec<f32> = keyframes.owners().map(|episode| judgements[episode].kept).collect();
     let taught = teacher.map(|teacher| teacher.at(keyframes));
     let mut by_stage = taught.as_ref().map_or(stages.to_vec(), |taught| mean_by_stage(stages, taught, &done));
     let (loss, late) = FAILURE_LOSS;
@@ -163,7 +193,12 @@ fn progress(
     keyframes.owners().enumerate().map(blend).collect()
 }
 
-fn unfitted(episodes: &[Demonstration], sees_task: bool) -> Result<Vec<EpisodeFit>> {
+/// `reason` is why an attempt is taken for a success. Corrections have none.
+fn unfitted(
+    episodes: &[Demonstration],
+    sees_task: bool,
+    reason: Option<&'static str>,
+) -> Result<Vec<EpisodeFit>> {
     let taught = Teacher::new(episodes).filter(|_| sees_task).map(|teacher| teacher.outcomes());
     let fit = |(position, episode): (usize, &Demonstration)| {
         let length = episode.length;
@@ -174,9 +209,11 @@ fn unfitted(episodes: &[Demonstration], sees_task: bool) -> Result<Vec<EpisodeFi
         } else {
             (per_frame(&[0, length - 1], &[0.0, 1.0], length), vec![0.0; length])
         };
-        let outcome =
-            labelled(episode.failed).or(taught.as_ref().map(|taught| taught[position])).unwrap_or(1.0);
-        Ok(EpisodeFit { progress, gains, outcome, trust: 1.0 })
+        let judgement = reason.map(|reason| match taught.as_ref().map_or(1.0, |taught| taught[position]) {
+            low @ ..DOUBTFUL => Judgement::new(low, Verdict::Unsure, "the model's progress ends low"),
+            outcome => Judgement::new(outcome, Verdict::Succeeded, reason),
+        });
+        Ok(EpisodeFit { progress, gains, judgement })
     };
     episodes.iter().enumerate().map(fit).collect()
 }

@@ -1,68 +1,127 @@
-//! How well each episode ends: 1 is the end of a good episode, and 0 looks like the task's first half.
+//! How well each episode ends, by two witnesses.
+//!
+//! The first is a fit to the image features, to which any rare ending looks unfinished, good or bad. So it
+//! is believed only if the second, a model or the user's labels, finds that the endings it doubts are bad.
 
-use awr_stats::{mean, quantile};
+use awr_stats::{mean, quantile, std_dev};
 
 use super::keyframes::Keyframes;
 use super::regression::Regression;
+use super::verdict::{Judgement, Verdict};
 use crate::series::ramp;
+use crate::tune;
 
-const ROUNDS: usize = 5;
 /// Over these stages a good episode comes to look done.
 const FINISHING: [f32; 2] = [0.55, 0.8];
 /// The share of a usual episode's keyframes that make up an ending.
 const ENDING: f32 = 0.11;
-/// Up to the first outcome an episode has failed, and from the second it has succeeded.
-const FAILED_TO_DONE: [f32; 2] = [0.6, 0.9];
 /// How much more done a good ending must look than a start for the camera to judge at all, and fully.
 /// In a task that leaves the scene as it found it, it cannot, and every ending passes.
 const CONTRAST: [f32; 2] = [0.2, 0.45];
-/// An episode that ends this far short of 1 is worth the user's look.
-pub const SUSPECT: f32 = 0.3;
 /// The quantile of endings that stands for a good one, so most episodes may have failed.
 pub const GOOD_ENDING: f32 = 0.75;
+/// Outcomes below these are bad, doubtful, and short of good.
+pub const BAD: f32 = 0.6;
+pub const DOUBTFUL: f32 = 0.7;
 
-/// From 0 for a failure to 1 for a success.
-pub fn completion(outcome: f32) -> f32 {
-    ramp(outcome, FAILED_TO_DONE)
-}
-
-/// The outcome that a label stands for.
-pub fn labelled(failed: Option<bool>) -> Option<f32> {
-    failed.map(|failed| if failed { 0.0 } else { 1.0 })
-}
-
-/// Fits "the task is done" to the image features, and reads the fit at each episode's end.
-///
-/// A failed ending resembles the unfinished frames of other episodes, so it scores lower. Each round
-/// then stops calling the low endings done, which sharpens the next. The rounds are averaged because the
-/// late ones drift toward any difference between endings. `taught` is a trusted model's opinion.
-pub fn estimate(
+/// `model` is the vision-language model's opinion of each ending, where it has one.
+pub fn judge(
     by_image: &Regression,
     keyframes: &Keyframes,
     stages: &[f32],
     labels: &[Option<bool>],
-    taught: Option<&[f32]>,
-) -> Vec<f32> {
-    let lengths: Vec<f32> = keyframes.spans.iter().map(|span| span.len() as f32).collect();
-    let ending = (ENDING * quantile(&lengths, 0.5)).round().max(1.0) as usize;
+    model: &[Option<f32>],
+) -> Vec<Judgement> {
+    let (bad, doubtful, good, share) =
+        (tune("BAD", 0.6), tune("DOUBTFUL", 0.7), tune("GOOD", 0.8), tune("SHARE", 0.4));
+    let labelled = Vec::from_iter(labels.iter().map(|failed| failed.map(|failed| f32::from(!failed))));
     let combine = |episode: usize, seen: f32| {
-        labelled(labels[episode]).unwrap_or(taught.map_or(seen, |taught| (seen + taught[episode]) / 2.0))
+        let both = model[episode].map_or(seen, |model| seen + share * (model.clamp(0.0, 1.1) - seen));
+        labelled[episode].unwrap_or(both)
     };
-    let mut outcomes: Vec<f32> = (0..labels.len()).map(|episode| combine(episode, 1.0)).collect();
-    let mut sums = vec![0.0; labels.len()];
-    for round in 1..=ROUNDS {
-        let done = |(episode, &stage): (usize, &f32)| ramp(stage, FINISHING) * completion(outcomes[episode]);
-        let fit = by_image.predict_one(&keyframes.owners().zip(stages).map(done).collect::<Vec<_>>());
-        let (starts, ends): (Vec<f32>, Vec<f32>) = (keyframes.spans.iter())
-            .map(|span| (&fit[span.clone()], ending.min(span.len())))
-            .map(|(fit, count)| (mean(&fit[..count]), mean(&fit[fit.len() - count..])))
-            .unzip();
-        let good = quantile(&ends, GOOD_ENDING);
-        let visible = ramp(good - quantile(&starts, 0.5), CONTRAST);
-        for (episode, end) in ends.into_iter().enumerate() {
-            sums[episode] += 1.0 + visible * (end / good.max(1e-3) - 1.0);
-            outcomes[episode] = combine(episode, sums[episode] / round as f32);
-        }
+    let done = Vec::from_iter(labelled.iter().map(|label| label.unwrap_or(1.0)));
+    let first = looks_done(by_image, keyframes, stages, &done);
+    let mut seen = first.clone();
+    let second = Vec::from_iter(labelled.iter().zip(model).map(|(label, model)| label.or(*model)));
+    let has_failures = corroborated(&seen, &second, good, bad);
+    let has_model = model.iter().any(Option::is_some);
+    // Each round stops calling the low endings done, which sharpens the next.
+    for _ in 0..if has_failures || (!has_model && tune("ALONE", 1.0) > 0.0) {
+        tune("ROUNDS", 4.0) as usize
+    } else {
+        0
+    } {
+        let done = |(episode, &seen): (usize, &f32)| {
+            ramp(combine(episode, seen), [tune("R0", 0.6), tune("R1", 0.7)])
+        };
+        seen = looks_done(by_image, keyframes, stages, &Vec::from_iter(seen.iter().enumerate().map(done)));
     }
-    outcomes
+    if tune("DUMP", 0.0) > 0.0 {
+        eprintln!(
+            "DUMP {{\"first\":{first:?},\"seen\":{seen:?},\"model\":{:?},\"has\":{has_failures}}}",
+            Vec::from_iter(model.iter().map(|m| m.unwrap_or(-9.0)))
+        );
+    }
+    let judgement = |(episode, &seen): (usize, &f32)| {
+        let (outcome, model) = (combine(episode, seen), model[episode].map(|model| model < good));
+        if outcome >= if has_failures { good } else { doubtful } {
+            return Judgement::new(outcome, Verdict::Succeeded, "it ends as good episodes do");
+        }
+        let has_failed = has_failures && outcome < bad;
+        let (verdict, reason) = match (seen < good, model) {
+            (true, Some(true)) if has_failed => {
+                (Verdict::Failed, "its ending looks unfinished, and the model does not see the task done")
+            }
+            (true, None) if has_failed => {
+                (Verdict::Failed, "its ending looks unfinished, as labelled failures do")
+            }
+            (true, Some(true)) => (Verdict::Unsure, "its ending looks a little unfinished"),
+            (true, Some(false)) => {
+                (Verdict::Unsure, "its ending is unusual, but the model sees the task done")
+            }
+            (true, None) => (Verdict::Unsure, "its ending is unusual, and no model confirms that it failed"),
+            (false, _) => {
+                (Verdict::Unsure, "it ends as the others do, but the model does not see the task done")
+            }
+        };
+        let judgement = Judgement::new(outcome, verdict, reason);
+        // A model that finds no failures among the unusual endings clears them all.
+        if model.is_some() && !has_failures { Judgement { kept: 1.0, ..judgement } } else { judgement }
+    };
+    seen.iter().enumerate().map(judgement).collect()
+}
+
+/// Fits "the task is done" to the image features, and reads the fit at each episode's end, where a good
+/// one has 1. A failed ending resembles the unfinished frames of other episodes, so it scores lower.
+fn looks_done(by_image: &Regression, keyframes: &Keyframes, stages: &[f32], done: &[f32]) -> Vec<f32> {
+    let lengths: Vec<f32> = keyframes.spans.iter().map(|span| span.len() as f32).collect();
+    let ending = (tune("ENDING", ENDING) * quantile(&lengths, 0.5)).round().max(1.0) as usize;
+    let finishing = [tune("F0", FINISHING[0]), tune("F1", FINISHING[1])];
+    let target = |(episode, &stage): (usize, &f32)| ramp(stage, finishing) * done[episode];
+    let fit = by_image.predict_one(&Vec::from_iter(keyframes.owners().zip(stages).map(target)));
+    let back = tune("BACK", 0.0);
+    let (starts, ends): (Vec<f32>, Vec<f32>) = (keyframes.spans.iter())
+        .map(|span| (&fit[span.clone()], ending.min(span.len())))
+        .map(|(fit, count)| {
+            let late = &fit[(fit.len() - count).saturating_sub((back * fit.len() as f32) as usize)..];
+            (mean(&fit[..count]), late.windows(count).map(mean).fold(f32::MIN, f32::max))
+        })
+        .unzip();
+    let good = quantile(&ends, GOOD_ENDING);
+    let visible = ramp(good - quantile(&starts, 0.5), CONTRAST);
+    ends.iter().map(|end| 1.0 + visible * (end / good.max(1e-3) - 1.0)).collect()
+}
+
+/// Whether the second witness finds the lowest few of the `seen` endings bad on average, beyond its noise.
+fn corroborated(seen: &[f32], second: &[Option<f32>], good: f32, bad: f32) -> bool {
+    let mut pairs =
+        Vec::from_iter(seen.iter().zip(second).filter_map(|(&seen, &second)| Some((seen, second?))));
+    pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (doubted, others) = pairs.split_at(pairs.partition_point(|pair| pair.0 < good));
+    let noise = std_dev(&Vec::from_iter(others.iter().map(|pair| pair.1))).max(0.2);
+    let mut sum = 0.0;
+    doubted.iter().zip(1..).any(|((_, second), count)| {
+        sum += second;
+        (sum + tune("Z", 2.5) * noise * (count as f32).sqrt()) / (count as f32) < bad
+    })
 }

@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 
 use super::fit::EpisodeFit;
-use super::outcome::labelled;
+use super::outcome::{BAD, DOUBTFUL};
 use super::teacher::Teacher;
-use crate::evidence::Evidence;
+use super::verdict::{Judgement, Verdict};
+use crate::evidence::{Evidence, Kind};
 use crate::series::{per_frame, steps};
 
 /// Takes the curves as they are, with a straight line across any NaN.
@@ -31,14 +32,21 @@ pub fn fits(evidence: &Evidence, progress: &[Vec<f32>]) -> Result<Vec<EpisodeFit
             "episode {id}'s progress passes 1e6; it should run from 0 to 1"
         );
         let progress = per_frame(&frames, &known, length);
-        fits.push(EpisodeFit { gains: steps(&progress), progress, outcome: 1.0, trust: 1.0 });
+        fits.push(EpisodeFit { gains: steps(&progress), progress, judgement: None });
     }
-    for positions in evidence.tasks().into_values() {
+    for (_, positions) in evidence.tasks().into_iter().filter(|((_, kind), _)| *kind != Kind::Correction) {
         let teacher = Teacher::from_scores(positions.iter().map(|&at| fits[at].progress.clone()).collect());
         let outcomes = teacher.map_or(vec![1.0; positions.len()], |teacher| teacher.outcomes());
         for (at, outcome) in positions.into_iter().zip(outcomes) {
-            fits[at].outcome = labelled(evidence.episodes[at].failed).unwrap_or(outcome);
+            // The user chose this model, so its word is enough.
+            let verdict = match outcome {
+                ..BAD => Verdict::Failed,
+                BAD..DOUBTFUL => Verdict::Unsure,
+                _ => Verdict::Succeeded,
+            };
+            fits[at].judgement = Some(Judgement::new(outcome, verdict, "by where the progress file ends"));
         }
     }
+    super::apply_labels(evidence, &mut fits);
     Ok(fits)
 }

@@ -91,10 +91,18 @@ impl Curve {
     /// clip(tau * exp(s_k - s_(k-1)), 0, delta_max), for the frames from prefix k-1 up to prefix k.
     /// The episode's last frame shares the last reward.
     pub fn rewards(&self, length: usize, RewardSettings { tau, delta_max }: RewardSettings) -> Vec<f32> {
-        let s = self.progress();
+        self.by_gain(&self.progress(), length, |gain| (tau * gain.exp()).clamp(0.0, delta_max))
+    }
+
+    /// min(exp(0.2 * (r_k - r_(k-1))), 2), for the same frames.
+    pub fn raw_rewards(&self, length: usize) -> Vec<f32> {
+        self.by_gain(&self.log_p_true, length, |gain| (0.2 * gain).exp().min(2.0))
+    }
+
+    fn by_gain(&self, s: &[f32], length: usize, reward: impl Fn(f64) -> f64) -> Vec<f32> {
         let reward = |frame: usize| {
             let k = self.last_frames.partition_point(|&last| last <= frame).max(1).min(s.len() - 1);
-            (tau * f64::from(s[k] - s[k.saturating_sub(1)]).exp()).clamp(0.0, delta_max) as f32
+            reward(f64::from(s[k] - s[k.saturating_sub(1)])) as f32
         };
         (0..length).map(reward).collect()
     }

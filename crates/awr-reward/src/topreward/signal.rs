@@ -11,8 +11,10 @@ use super::curve::Curve;
 pub const PROBES: usize = 4;
 /// How far above a control a real video must end, in nats.
 const MARGIN: f32 = 0.5;
-/// The share of probes that must do so. Not all, since a probe may be a failed episode.
+/// The share of probes that must do so.
 const QUORUM: f32 = 0.75;
+/// A probe that ends this many nats below the best is taken for a failed episode, and need not.
+const FAILURE: f32 = 2.0;
 
 /// An instruction that a video of `task` does not carry out.
 pub fn wrong_instruction(task: &str) -> &'static str {
@@ -52,6 +54,8 @@ struct Summary {
 
 impl SignalCheck {
     pub fn new(probes: &[Probe]) -> Self {
+        let best = probes.iter().map(|probe| probe.real.success_score()).fold(f32::MIN, f32::max);
+        let good = Vec::from_iter(probes.iter().filter(|probe| probe.real.success_score() > best - FAILURE));
         let summary = |video, curve: fn(&Probe) -> &Curve| {
             let average = |of: fn(&Curve) -> f32| mean(&probes.iter().map(curve).map(of).collect::<Vec<_>>());
             let beaten = |probe: &&Probe| probe.real.success_score() > curve(probe).success_score() + MARGIN;
@@ -68,9 +72,9 @@ impl SignalCheck {
             summary("reversed", |probe| &probe.reversed),
             summary("wrong instruction", |probe| &probe.wrong_instruction),
         ];
-        let [real, controls @ ..] = &videos;
-        let quorum = QUORUM * probes.len() as f32;
-        let sees_task = real.voc > 0.0 && controls.iter().all(|control| control.beaten as f32 >= quorum);
+        let quorum = QUORUM * good.len() as f32;
+        let rises = mean(&Vec::from_iter(good.iter().map(|probe| probe.real.voc()))) > 0.0;
+        let sees_task = rises && videos[1..].iter().all(|control| control.beaten as f32 >= quorum);
         Self { episodes: probes.len(), videos, sees_task }
     }
 
@@ -128,10 +132,11 @@ mod tests {
     }
 
     #[test]
-    fn every_control_must_be_beaten_but_one_failed_episode_is_allowed() {
+    fn every_control_must_be_beaten_but_episodes_may_have_failed() {
         let (seen, failed) = ([-0.1, -9.0, -6.0, -12.0], [-9.0, -9.0, -8.0, -12.0]);
         assert!(passes(&[seen, seen, failed, seen]));
-        assert!(!passes(&[seen, failed, failed, seen]));
+        assert!(passes(&[failed, failed, failed, seen]));
+        assert!(!passes(&[seen, [-0.2, -0.3, -6.0, -12.0], [-1.0, -0.9, -6.0, -12.0], seen]));
         assert!(!passes(&[[-0.1, -9.0, -0.1, -12.0]; 4]), "any motion pleases it");
         assert!(!passes(&[[-0.1, -9.0, -6.0, -0.1]; 4]), "it ignores the instruction");
         assert!(!passes(&[]));

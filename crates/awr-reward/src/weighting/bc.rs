@@ -1,10 +1,10 @@
 //! Behaviour cloning: every frame alike.
 
-use super::method::Weighting;
+use super::method::{Needs, Weighting};
 
 pub const WEIGHTING: Weighting = Weighting {
     name: "bc",
-    needs_annotations: |_| false,
+    needs: |_| Needs::Nothing,
     weigh: |inputs| inputs.each(|episode| Ok(vec![1.0; episode.length])),
     normalised: true,
 };

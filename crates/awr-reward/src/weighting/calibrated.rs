@@ -4,13 +4,17 @@ use anyhow::Result;
 
 use super::{
     advantage,
-    method::{FrameWeights, Inputs, Weighting},
+    method::{FrameWeights, Inputs, Needs, Weighting},
 };
 
-pub const WEIGHTING: Weighting =
-    Weighting { name: "calibrated", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
+pub const WEIGHTING: Weighting = Weighting {
+    name: "calibrated",
+    needs: |has| if has.outside_progress { Needs::Nothing } else { Needs::Features },
+    weigh,
+    normalised: true,
+};
 
 pub fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
-    let (evidence, reward) = (inputs.evidence, inputs.settings.reward);
-    Ok(advantage::weigh(evidence, inputs.fits()?, reward))
+    let (evidence, settings) = (inputs.evidence, inputs.settings);
+    Ok(advantage::weigh(evidence, inputs.fits()?, settings))
 }

@@ -1,23 +1,22 @@
-//! A control: `calibrated` without the vision-language model's curves.
+//! A control: `calibrated` without the vision-language model.
 
 use anyhow::Result;
 
 use super::{
-    advantage, calibrated,
-    method::{FrameWeights, Inputs, Weighting},
+    advantage,
+    method::{FrameWeights, Inputs, Needs, Weighting},
 };
-use crate::{calibration::fit_tasks, evidence::Evidence};
+use crate::{
+    calibration::fit_tasks,
+    evidence::{Demonstration, Evidence},
+};
 
 pub const WEIGHTING: Weighting =
-    Weighting { name: "clock", needs_annotations: |_| true, weigh, normalised: true };
+    Weighting { name: "clock", needs: |_| Needs::Features, weigh, normalised: true };
 
 fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
-    if !inputs.evidence.sees_task && inputs.settings.progress.is_none() {
-        inputs
-            .notes
-            .push("The signal check failed, so `clock` and `calibrated` have the same weights.".into());
-        return calibrated::weigh(inputs);
-    }
-    let (fits, _) = fit_tasks(&Evidence { sees_task: false, ..*inputs.evidence })?;
-    Ok(advantage::weigh(inputs.evidence, &fits, inputs.settings.reward))
+    let episodes =
+        Vec::from_iter(inputs.evidence.episodes.iter().map(|&it| Demonstration { answers: &[], ..it }));
+    let (fits, _) = fit_tasks(&Evidence { episodes: &episodes, sees_task: false, ..*inputs.evidence })?;
+    Ok(advantage::weigh(inputs.evidence, &fits, inputs.settings))
 }

@@ -2,30 +2,34 @@
 
 use anyhow::Result;
 
-use super::method::{FrameWeights, Inputs, Weighting};
-use crate::calibration::suspects;
+use super::method::{FrameWeights, Inputs, Needs, Weighting};
+use crate::calibration::Verdict;
 
 pub const WEIGHTING: Weighting = Weighting {
     name: "filtered",
-    needs_annotations: |has| !has.labels && !has.outside_progress,
+    needs: |has| if has.labels || has.outside_progress { Needs::Nothing } else { Needs::Features },
     weigh,
     normalised: true,
 };
 
 fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
     let evidence = inputs.evidence;
-    let labelled = evidence.episodes.iter().all(|episode| episode.failed.is_some());
-    let mut low = if labelled { vec![] } else { suspects(evidence, inputs.fits()?) };
-    low.sort_unstable();
-    if !low.is_empty() {
-        let names = Vec::from_iter(low.iter().map(|&i| evidence.episodes[i].name.to_string())).join(",");
-        inputs.notes.push(format!("`filtered` drops the unlabelled episodes that end low: {names}."));
+    let mut failed = Vec::from_iter(evidence.episodes.iter().map(|episode| episode.failed == Some(true)));
+    if evidence.episodes.iter().any(|episode| episode.failed.is_none()) {
+        let fits = inputs.fits()?;
+        let has_failed =
+            |&at: &usize| !failed[at] && fits[at].judgement.is_some_and(|it| it.verdict == Verdict::Failed);
+        let found = Vec::from_iter((0..fits.len()).filter(has_failed));
+        found.iter().for_each(|&at| failed[at] = true);
+        let names = inputs.names(&found);
+        inputs
+            .notes
+            .extend(names.map(|names| format!("`filtered` drops the episodes that look failed: {names}.")));
     }
-    let dropped = |i: usize| evidence.episodes[i].failed == Some(true) || low.binary_search(&i).is_ok();
     Ok(evidence
         .episodes
         .iter()
-        .enumerate()
-        .map(|(i, e)| vec![if dropped(i) { 0.0 } else { 1.0 }; e.length])
+        .zip(failed)
+        .map(|(episode, failed)| vec![f32::from(!failed); episode.length])
         .collect())
 }

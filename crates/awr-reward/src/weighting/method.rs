@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 
 use super::advantage::scale_to_mean_one;
-use crate::calibration::{Calibration, EpisodeFit, fit_tasks, outside};
+use crate::calibration::{Calibration, EpisodeFit, fit_tasks, listed, outside};
 use crate::evidence::{Demonstration, Evidence};
 use crate::topreward::RewardSettings;
 
@@ -16,10 +16,19 @@ pub type FrameWeights = Vec<Vec<f32>>;
 #[derive(Clone, Copy)]
 pub struct Weighting {
     pub name: &'static str,
-    pub needs_annotations: fn(Available) -> bool,
+    pub needs: fn(Available) -> Needs,
     pub(super) weigh: fn(&mut Inputs) -> Result<FrameWeights>,
     /// Whether its weights are then scaled to a mean of 1.
     pub(super) normalised: bool,
+}
+
+/// What `awr annotate` must have made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Nothing,
+    Features,
+    /// A vision-language model's.
+    Curves,
 }
 
 /// What there is to go on, besides annotations.
@@ -63,17 +72,31 @@ impl<'a> Inputs<'a> {
 
     /// Calibrates once, for all the weightings that ask.
     pub fn fits(&mut self) -> Result<&[EpisodeFit]> {
-        let fits = match (self.fits.take(), self.settings.progress) {
-            (Some(fits), _) => fits,
-            (None, Some(progress)) => outside::fits(self.evidence, progress)?,
-            (None, None) if let Some(known) = self.settings.calibration => known.fits.clone(),
-            (None, None) => {
-                let (fits, notes) = fit_tasks(self.evidence)?;
-                self.notes.extend(notes);
-                fits
-            }
-        };
+        let fits =
+            match (self.fits.take(), self.settings.progress) {
+                (Some(fits), _) => fits,
+                (None, Some(progress)) => {
+                    let fits = outside::fits(self.evidence, progress)?;
+                    let low = self.names(&listed(self.evidence, &fits));
+                    self.notes.extend(low.map(|low| {
+                        format!("The progress file ends low in episodes {low}, which lose weight.")
+                    }));
+                    fits
+                }
+                (None, None) if let Some(known) = self.settings.calibration => known.fits.clone(),
+                (None, None) => {
+                    let (fits, notes) = fit_tasks(self.evidence)?;
+                    self.notes.extend(notes);
+                    fits
+                }
+            };
         Ok(self.fits.insert(fits))
+    }
+
+    /// Of the episodes at these positions, if there are any.
+    pub fn names(&self, positions: &[usize]) -> Option<String> {
+        let names = Vec::from_iter(positions.iter().map(|&at| self.evidence.episodes[at].name.to_string()));
+        (!names.is_empty()).then(|| names.join(","))
     }
 
     pub fn each(&self, weigh: impl Fn(&Demonstration) -> Result<Vec<f32>>) -> Result<FrameWeights> {

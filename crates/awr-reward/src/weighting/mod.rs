@@ -1,6 +1,7 @@
 //! The ways to weight the same frames. Training gives a policy for each.
 
 mod advantage;
+mod correction;
 mod method;
 
 use std::str::FromStr;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use self::method::Inputs;
-pub use self::method::{Available, WeightSettings, Weighting};
+pub use self::method::{Available, Needs, WeightSettings, Weighting};
 use crate::evidence::Evidence;
 
 macro_rules! weightings {
@@ -22,11 +23,12 @@ macro_rules! weightings {
     };
 }
 
-weightings!(bc, top_awr, calibrated, rabc, filtered, shuffled, clock);
+weightings!(bc, top_awr, calibrated, rabc, filtered, shuffled, clock, idle, top_awr_raw);
 
 impl Weighting {
     pub const BC: Self = bc::WEIGHTING;
     pub const DEFAULT: [Self; 3] = [bc::WEIGHTING, top_awr::WEIGHTING, calibrated::WEIGHTING];
+    pub const WITHOUT_MODEL: [Self; 2] = [bc::WEIGHTING, calibrated::WEIGHTING];
 }
 
 impl FromStr for Weighting {
@@ -46,7 +48,7 @@ impl<'de> Deserialize<'de> for Weighting {
 }
 
 pub struct Weights {
-    /// Per weighting, the frames of all episodes end to end. Their mean is 1, except for `top-awr`'s.
+    /// Per weighting, the frames of all episodes end to end. Their mean is 1, except for TOPReward's own.
     pub columns: Vec<Vec<f32>>,
     pub notes: Vec<String>,
 }

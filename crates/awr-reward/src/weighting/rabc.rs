@@ -3,10 +3,14 @@
 use anyhow::Result;
 use awr_stats::{mean, std_dev};
 
-use super::method::{FrameWeights, Inputs, Weighting};
+use super::method::{FrameWeights, Inputs, Needs, Weighting};
 
-pub const WEIGHTING: Weighting =
-    Weighting { name: "rabc", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
+pub const WEIGHTING: Weighting = Weighting {
+    name: "rabc",
+    needs: |has| if has.outside_progress { Needs::Nothing } else { Needs::Curves },
+    weigh,
+    normalised: true,
+};
 
 /// Any gain above this has full weight.
 const KAPPA: f32 = 0.01;

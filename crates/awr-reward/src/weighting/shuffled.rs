@@ -5,11 +5,15 @@ use rand::{SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
 
 use super::{
     calibrated,
-    method::{FrameWeights, Inputs, Weighting},
+    method::{FrameWeights, Inputs, Needs, Weighting},
 };
 
-pub const WEIGHTING: Weighting =
-    Weighting { name: "shuffled", needs_annotations: |has| !has.outside_progress, weigh, normalised: true };
+pub const WEIGHTING: Weighting = Weighting {
+    name: "shuffled",
+    needs: |has| if has.outside_progress { Needs::Nothing } else { Needs::Features },
+    weigh,
+    normalised: true,
+};
 
 fn weigh(inputs: &mut Inputs) -> Result<FrameWeights> {
     let mut weights = calibrated::weigh(inputs)?;

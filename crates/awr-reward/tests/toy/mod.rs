@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
-use awr_reward::{Curve, Demonstration, Evidence, RewardSettings, WeightSettings, feature_frames, weights};
+use awr_reward::{
+    Answer, Curve, Demonstration, Evidence, RewardSettings, WeightSettings, feature_frames, weights,
+};
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
 pub const SETTINGS: WeightSettings = WeightSettings {
@@ -42,6 +44,8 @@ pub struct Take {
     pub failed: Option<bool>,
     pub curve: Option<Curve>,
     pub features: Vec<f32>,
+    pub answers: Vec<Answer>,
+    pub interventions: Vec<bool>,
 }
 
 impl Take {
@@ -90,7 +94,14 @@ impl Take {
         self.curve = Some(Curve::new(vec![0, self.len() - 1], vec![first, last]).unwrap());
     }
 
-    fn glide(&mut self, hand: [f32; 2], jaw: f32, seconds: f32) {
+    /// Gives it the answers of a noisy model, which sees the task `done` or not.
+    pub fn ask(&mut self, done: bool) {
+        let [start, end] =
+            [false, done].map(|done| 2.0 * f32::from(done) + self.random.random_range(-0.5..0.5));
+        self.answers = vec![Answer { camera: "front".into(), start, end }];
+    }
+
+    pub fn glide(&mut self, hand: [f32; 2], jaw: f32, seconds: f32) {
         let frames = (f64::from(seconds) * self.rig.fps).round() as usize;
         for left in (1..=frames).rev() {
             let holding = self.jaw < 0.01 && (self.hand[0] - self.block[0]).abs() < 0.05;
@@ -132,6 +143,8 @@ impl Take {
             action: state,
             curve: self.curve.as_ref(),
             features,
+            answers: &self.answers,
+            interventions: &self.interventions,
             failed: *failed,
         }
     }
@@ -155,6 +168,8 @@ pub fn record(rig: Rig, count: usize, script: impl Fn(usize, &mut Take)) -> Vec<
             failed: None,
             curve: None,
             features: Vec::new(),
+            answers: Vec::new(),
+            interventions: Vec::new(),
         };
         script(number, &mut take);
         take.film();

@@ -69,7 +69,7 @@ pub fn calibrated(
     topreward: &[Traces],
     notes: &mut Vec<String>,
 ) -> Result<Vec<Reading>> {
-    let (fps, sees_task) = (subjects.run.datasets.fps(), annotations.signal.sees_task());
+    let (fps, sees_task) = (subjects.run.datasets.fps(), annotations.sees_task());
     let mut real = annotations.demonstrations(subjects.run);
     real.iter_mut().for_each(|episode| episode.failed = None);
     let fit = |episodes: &[Demonstration]| calibrate(&Evidence { episodes, fps, sees_task });
@@ -99,8 +99,14 @@ pub fn calibrated(
         };
         let (swapped, mut episodes): (Vec<_>, _) = (members().map(swap).collect(), real.clone());
         for (i, Swapped { tables: [state, action, features], curve }) in members().zip(&swapped) {
-            episodes[places[i]] =
-                Demonstration { state, action, features, curve: curve.as_ref(), ..real[places[i]] };
+            episodes[places[i]] = Demonstration {
+                state,
+                action,
+                features,
+                curve: curve.as_ref(),
+                answers: &[],
+                ..real[places[i]]
+            };
         }
         let found = fit(&episodes)?;
         members().for_each(|i| curves[i][control as usize] = at_frames(i, &found.progress[places[i]]));
@@ -108,7 +114,7 @@ pub fn calibrated(
     }
     let reading = |(i, curves): (usize, [Option<Vec<f32>>; 4])| Reading {
         progress: curves[0].clone(),
-        success_score: Some(calibration.outcome[places[i]]),
+        success_score: calibration.judgements[places[i]].map(|it| it.outcome),
         ..Reading::new(frames[i].clone(), curves)
     };
     Ok(curves.into_iter().enumerate().map(reading).collect())

@@ -63,6 +63,10 @@ pub fn eval(run: &Run, settings: &EvalSettings) -> Result<(Results, Tables)> {
     ensure!(!run.overwrite, "`awr eval` replaces no annotations; give --overwrite to `awr annotate`");
     let record = Record::read(&run.folder)?;
     let scoring = annotate::resolve(run, record.as_ref().map(Record::latest))?;
+    ensure!(
+        !scoring.model.is_none(),
+        "`awr eval` measures a vision-language model, and --model is none; name one"
+    );
     let finished = record.filter(|record| !record.episodes.is_empty());
 
     let is_annotated = |episode: &&RunEpisode| {

@@ -39,7 +39,7 @@ pub struct ControlScores {
 }
 
 impl Scores {
-    pub fn new(mut video: Sampled, task: &str, with_controls: bool) -> Result<Self> {
+    pub fn new(video: &mut Sampled, task: &str, with_controls: bool) -> Result<Self> {
         let mut ask = |control: Control| {
             let frames = video.video(control);
             video.clip.answers(&frames, &video.sampling.prefixes, control.task(task))

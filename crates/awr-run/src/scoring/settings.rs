@@ -10,7 +10,7 @@ use awr_vlm::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{AnnotateConfig, Config},
+    config::{AnnotateConfig, Config, NO_MODEL},
     memory,
     reporter::Reporter,
 };
@@ -33,6 +33,7 @@ impl ScorerSettings {
     pub fn resolve(config: &Config, recorded: Option<&Self>, reporter: &dyn Reporter) -> Result<Self> {
         let (AnnotateConfig { model, prefixes, max_frames, image_size, .. }, device) =
             (config.annotate.clone(), config.device());
+        let model = if config.has_model() { model } else { Some(NO_MODEL.into()) };
         let model = model.unwrap_or(match device {
             Device::Cuda(_) => "Qwen/Qwen3-VL-8B-Instruct".into(),
             _ => "HuggingFaceTB/SmolVLM2-500M-Video-Instruct".into(),
@@ -44,11 +45,17 @@ impl ScorerSettings {
             image_size,
             precision: match recorded.map(|recorded| recorded.precision).or(config.precision) {
                 Some(precision) => precision,
-                None if remote::is_remote(&model) => Compute::new(device, None, Role::Scoring).precision,
+                None if model == NO_MODEL || remote::is_remote(&model) => {
+                    Compute::new(device, None, Role::Scoring).precision
+                }
                 None => memory::precision(reporter.source(&model), device)?,
             },
             model,
         })
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.model == NO_MODEL
     }
 
     pub fn load(&self, config: &Config, need: Need, reporter: &dyn Reporter) -> Result<Box<dyn Scorer>> {
@@ -70,6 +77,7 @@ impl ScorerSettings {
     }
 
     pub fn load_local(&self, config: &Config, reporter: &dyn Reporter) -> Result<LocalScorer> {
+        ensure!(!self.is_none(), "this needs a vision-language model, and --model is none; name one");
         let (source, compute) =
             (reporter.source(&self.model), Compute { device: config.device(), precision: self.precision });
         memory::check(source, compute)?;

@@ -1,10 +1,10 @@
 //! The annotated episodes that the datasets still have, and their calibration.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use awr_data::Digest;
-use awr_reward::{Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, calibrate};
+use awr_reward::{Answer, Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, calibrate};
 use rayon::prelude::*;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     features::{Entry, FeatureCache},
     folder::{Record, Scoring, read_optional, scores_path},
     run::Run,
-    scoring::{CHAT_TEMPLATE, Scores, TRUE},
+    scoring::{CHAT_TEMPLATE, Question, Scores, TRUE},
 };
 
 /// By episode.
@@ -20,12 +20,14 @@ pub struct Annotations {
     pub scoring: Scoring,
     pub episodes: Vec<RunEpisode>,
     positions: HashMap<Digest, usize>,
+    /// Empty with `--model none`, as `curves` is.
     pub scores: Vec<Scores>,
     pub curves: Vec<Curve>,
+    answers: Vec<Vec<Answer>>,
     /// What its scores and features were made from.
     pub(super) sources: Vec<Digest>,
     features: Vec<Vec<f32>>,
-    pub signal: SignalCheck,
+    pub signal: Option<SignalCheck>,
     pub calibration: Calibration,
 }
 
@@ -35,7 +37,8 @@ pub fn probes(run: &Run, record: &Record, episodes: &[RunEpisode]) -> Vec<usize>
     let mut positions = Vec::from_iter(0..episodes.len());
     positions.sort_by_cached_key(|&i| {
         let RunEpisode { identity, .. } = episodes[i];
-        (!record.probes.contains(&identity), run.camera_fails(&episodes[i], &record.scoring.camera), identity)
+        let is_unfit = episodes[i].is_correction() || run.camera_fails(&episodes[i], &record.scoring.camera);
+        (!record.probes.contains(&identity), is_unfit, identity)
     });
     positions.truncate(PROBES);
     positions
@@ -48,7 +51,9 @@ impl Annotations {
         let read = |episode: &RunEpisode| {
             // A video that cannot be read any more is for `select` to report, if it is needed.
             let path = scores_path(&run.folder, episode, &record.scoring).ok()?;
-            Some(read_optional::<Scores>(&path).transpose()?.map(|scores| (episode.clone(), scores)))
+            let scores = read_optional::<Scores>(&path).transpose();
+            (scores.is_some() || record.scoring.model.is_none())
+                .then(|| Ok((episode.clone(), scores.transpose()?)))
         };
         let recorded = run
             .datasets
@@ -56,6 +61,7 @@ impl Annotations {
             .par_iter()
             .filter(|episode| record.episodes.contains_key(&episode.identity));
         let (episodes, scores): (Vec<_>, Vec<_>) = recorded.filter_map(read).collect::<Result<_>>()?;
+        let scores = Vec::from_iter(scores.into_iter().flatten());
         if episodes.is_empty() {
             return Ok(None);
         }
@@ -67,13 +73,21 @@ impl Annotations {
         );
         run.check(&episodes)?;
         let probes =
-            probes(run, &record, &episodes).into_iter().filter_map(|i| scores[i].probe().transpose());
+            probes(run, &record, &episodes).into_iter().filter_map(|i| scores.get(i)?.probe().transpose());
+        let probes = probes.collect::<Result<Vec<_>>>()?;
         let cache = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
-        let source = |(entry, scores): (&Entry, &Scores)| entry.video.and(&scores.log_p_true);
+        let answers = |episode| {
+            let questions = Question::all(run, &record.scoring, episode);
+            questions.iter().filter_map(|question| question.answer().transpose()).collect()
+        };
+        let source = |(i, entry): (usize, &Entry)| {
+            scores.get(i).map_or(entry.video, |it| entry.video.and(&it.log_p_true))
+        };
         let mut annotations = Self {
-            signal: SignalCheck::new(&probes.collect::<Result<Vec<_>>>()?),
+            signal: (!scores.is_empty()).then(|| SignalCheck::new(&probes)),
             curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
-            sources: cache.entries.iter().zip(&scores).map(source).collect(),
+            answers: episodes.par_iter().map(answers).collect::<Result<_>>()?,
+            sources: cache.entries.iter().enumerate().map(source).collect(),
             features: cache.entries.iter().map(|entry| cache.read_whole(entry)).collect::<Result<_>>()?,
             scoring: record.scoring,
             calibration: Calibration::default(),
@@ -85,12 +99,20 @@ impl Annotations {
         let evidence = Evidence {
             episodes: &demonstrations,
             fps: run.datasets.fps(),
-            sees_task: annotations.signal.sees_task(),
+            sees_task: annotations.sees_task(),
         };
         annotations.calibration = calibrate(&evidence)?;
         run.reporter.notes(&annotations.calibration.notes);
         run.reporter.notes(&annotations.caveats());
+        let spellings = annotations.episodes.iter().map(|episode| (episode.task(), episode.task_spelling()));
+        for (other, first) in BTreeSet::from_iter(spellings.filter(|(own, first)| own != first)) {
+            run.reporter.note(&format!("{other:?} is taken for another spelling of {first:?}"));
+        }
         Ok(Some(annotations))
+    }
+
+    pub fn sees_task(&self) -> bool {
+        self.signal.as_ref().is_some_and(SignalCheck::sees_task)
     }
 
     pub fn position(&self, episode: &RunEpisode) -> Option<usize> {
@@ -99,7 +121,8 @@ impl Annotations {
 
     pub fn demonstrations(&self, run: &Run) -> Vec<Demonstration<'_>> {
         let annotated = |(i, episode)| Demonstration {
-            curve: Some(&self.curves[i]),
+            curve: self.curves.get(i),
+            answers: Vec::as_slice(&self.answers[i]),
             features: Vec::as_slice(&self.features[i]),
             camera_fails: run.camera_fails(episode, &self.scoring.camera),
             ..unannotated(run, episode)
@@ -122,11 +145,13 @@ impl Annotations {
 pub fn unannotated<'a>(run: &Run, episode: &'a RunEpisode) -> Demonstration<'a> {
     Demonstration {
         name: &episode.name,
-        task: episode.task(),
+        task: episode.task_spelling(),
         length: episode.len(),
         state: &episode.state.values,
         action: &episode.action.values,
         curve: None,
+        answers: &[],
+        interventions: &episode.interventions,
         features: &[],
         camera_fails: false,
         failed: run.failed(episode),

@@ -7,7 +7,7 @@ mod write;
 
 use anyhow::Result;
 
-pub(crate) use self::annotations::probes;
+pub(crate) use self::annotations::{probes, unannotated};
 pub use self::{annotations::Annotations, weights::Weights};
 use crate::{
     folder::remove,

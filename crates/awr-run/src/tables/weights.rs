@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use awr_data::Digest;
 use awr_policy::Weighting;
-use awr_reward::{Available, Evidence, WeightSettings, weights};
+use awr_reward::{Available, Evidence, Needs, WeightSettings, weights};
 
 use super::{
     annotations::{Annotations, unannotated},
@@ -32,7 +32,7 @@ impl Weights {
             labels: episodes.iter().all(|episode| run.failed(episode).is_some()),
             outside_progress: progress.is_some(),
         };
-        let needy = config.weightings().iter().find(|weighting| (weighting.needs_annotations)(has));
+        let needy = config.weightings().iter().find(|weighting| (weighting.needs)(has) != Needs::Nothing);
         let lacking = RunEpisode::names(
             episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()),
         );
@@ -59,7 +59,7 @@ impl Weights {
             }
             None => (episodes.iter().map(|episode| unannotated(run, episode)).collect(), vec![]),
         };
-        let sees_task = annotations.is_some_and(|annotations| annotations.signal.sees_task());
+        let sees_task = annotations.is_some_and(Annotations::sees_task);
         let settings = WeightSettings {
             reward: config.reward(),
             chunk_size: config.policy()?.chunk_size(),
@@ -78,7 +78,11 @@ impl Weights {
         let left_out: Vec<_> =
             unusable.enumerate().filter_map(|(row, unusable)| unusable.then_some(row)).collect();
         // Another device rounds the features differently, and so the weights. What they come from stays the same.
-        let evidence = Vec::from_iter(demonstrations.iter().map(|it| (it.task, it.failed, it.camera_fails)));
+        let evidence = Vec::from_iter(
+            demonstrations
+                .iter()
+                .map(|it| (it.task, it.failed, it.camera_fails, it.answers, it.interventions)),
+        );
         let source = (sources, evidence, sees_task, settings.reward, settings.progress, &left_out);
         let source = Digest::of(&serde_json::to_vec(&source)?).to_string();
         let column = |(weighting, mut weights): (&awr_reward::Weighting, Vec<f32>)| {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use awr_data::table::Table;
-use awr_reward::Curve;
+use awr_reward::{CORRECTION, Curve};
 use awr_vlm::remote;
 
 use super::{annotations::Annotations, weights::Weights};
@@ -38,20 +38,28 @@ pub fn annotations(
     }
     save(run, "scores.parquet", by_prefix)?;
 
-    let each = || curves.iter().zip(episodes.iter().map(|episode| episode.len()));
+    // Without a model its columns are null.
+    let each_frame = |of: &dyn Fn(&Curve, usize) -> Vec<f32>| {
+        let own = |(i, e): (usize, &RunEpisode)| {
+            curves.get(i).map_or(vec![f32::NAN; e.len()], |it| of(it, e.len()))
+        };
+        episodes.iter().enumerate().flat_map(own).collect()
+    };
+    let each_episode =
+        |of: fn(&Curve) -> f32| (0..episodes.len()).map(|i| curves.get(i).map_or(f32::NAN, of)).collect();
     let by_frame = frame_table(run, episodes)
-        .with_f32("topreward", each().flat_map(|(curve, length)| curve.frame_progress(length)).collect())
-        .with_f32(
-            "reward",
-            each().flat_map(|(curve, length)| curve.rewards(length, run.config.reward())).collect(),
-        )
+        .with_f32("topreward", each_frame(&Curve::frame_progress))
+        .with_f32("reward", each_frame(&|curve, length| curve.rewards(length, run.config.reward())))
         .with_f32("progress_sparse", calibration.progress.concat());
     save(run, "progress.parquet", by_frame)?;
 
+    let judgements = || calibration.judgements.iter();
     let by_episode = with_episodes(run, Table::new(), episodes.iter())
-        .with_f32("success_score", curves.iter().map(Curve::success_score).collect())
-        .with_f32("voc", curves.iter().map(Curve::voc).collect())
-        .with_f32("outcome", calibration.outcome.clone());
+        .with_f32("success_score", each_episode(Curve::success_score))
+        .with_f32("voc", each_episode(Curve::voc))
+        .with_f32("outcome", judgements().map(|it| it.map_or(f32::NAN, |it| it.outcome)).collect())
+        .with_strings("verdict", judgements().map(|it| it.map(|it| String::from(it.verdict.name()))))
+        .with_strings("reason", judgements().map(|it| String::from(it.map_or(CORRECTION, |it| it.reason))));
     save(run, "episodes.parquet", by_episode)
 }
 
@@ -84,10 +92,8 @@ fn with_episodes<'a>(
     rows: impl Iterator<Item = &'a RunEpisode> + Clone,
 ) -> Table {
     if let [(first, _), _, ..] = &run.datasets.all[..] {
-        table = table.with_strings(
-            "dataset",
-            rows.clone().map(|e| e.name.dataset.as_ref().unwrap_or(first).clone()).collect(),
-        );
+        table = table
+            .with_strings("dataset", rows.clone().map(|e| e.name.dataset.as_ref().unwrap_or(first).clone()));
     }
     table.with_i64("episode_index", rows.map(|episode| episode.id as i64).collect())
 }

@@ -133,7 +133,8 @@ impl Clip for RemoteClip<'_> {
     fn yes_or_no(&mut self, images: &[usize], question: &str) -> Result<Vec<f32>> {
         let RemoteScorer { api, pool, top_logprobs, .. } = self.scorer;
         let ask = |&image: &usize| {
-            let listed = api.next_token(&[(&self.jpegs[image], 0.)], question, Turn::Closed, *top_logprobs)?;
+            let listed =
+                api.next_token(&[(&self.jpegs[image], 0.)], question, Turn::Closed, *top_logprobs)?;
             let [yes, no] = [" Yes", " No"].map(|word| listed.log_p(word, Turn::Closed).value());
             Ok(yes - no)
         };

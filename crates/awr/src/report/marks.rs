@@ -2,19 +2,18 @@
 
 /// The shortest pause, in seconds.
 const PAUSE: f64 = 0.5;
-/// The arm is still while its clock of motion runs at less than this share of real time.
+/// The arm is still while it moves less than this.
 const STILL: f32 = 0.25;
 /// The least fall in progress that is a setback, and the least rise that ends one.
 const SETBACK: f32 = 0.08;
 
 pub type Span = [usize; 2];
 
-/// `clock` is the seconds of motion up to each frame.
-pub fn pauses(clock: &[f32], fps: f64) -> Vec<Span> {
-    let still = |&frame: &usize| (clock[frame] - clock[frame - 1]) * (fps as f32) < STILL;
-    let still: Vec<usize> = (1..clock.len()).filter(still).collect();
+/// `moving` is from 0 to 1, for the step from each frame.
+pub fn pauses(moving: &[f32], fps: f64) -> Vec<Span> {
+    let still: Vec<usize> = (0..moving.len() - 1).filter(|&frame| moving[frame] < STILL).collect();
     let runs = still.chunk_by(|a, b| a + 1 == *b).filter(|run| run.len() as f64 >= PAUSE * fps);
-    runs.map(|run| [run[0] - 1, run[run.len() - 1]]).collect()
+    runs.map(|run| [run[0], run[run.len() - 1] + 1]).collect()
 }
 
 /// From each peak of progress down to the trough after it.
@@ -42,8 +41,7 @@ mod tests {
 
     #[test]
     fn only_a_long_standstill_is_a_pause() {
-        let clock = [0., 0.25, 0.25, 0.5, 0.5, 0.51, 0.51, 0.75];
-        assert_eq!(pauses(&clock, 4.), [[3, 6]]);
+        assert_eq!(pauses(&[1., 0., 1., 0., 0.04, 0., 1., 1.], 4.), [[3, 6]]);
         assert!(pauses(&[0.], 4.).is_empty());
     }
 

@@ -102,17 +102,17 @@ function drawEpisode(row, episode, { fps, distributions }) {
 }
 
 function episodeRow(episode, { fps, tasks }) {
-  const { id, verdict, pauses, setbacks } = episode;
-  const words = { failed: "Labelled failed", suspect: "Looks failed", succeeded: "Labelled a success" };
+  const { id, verdict, reason, labelled, outcome, pauses, setbacks } = episode;
+  const words = { failed: "Failed: ", unsure: "Unsure: ", succeeded: "Succeeded: " };
   const box = element("input", { type: "checkbox" });
   // --failed replaces the labels, so a new list starts from them.
-  box.checked = verdict === "failed";
+  box.checked = labelled && verdict === "failed";
   const facts = element(
     "div",
     {},
     element("label", {}, box, ` Episode ${id}`),
-    element("div", { class: verdict }, words[verdict]),
-    element("div", {}, `Outcome ${episode.outcome.toFixed(2)}, ${(episode.frames / fps).toFixed(1)} s`),
+    element("div", { class: `verdict ${verdict}` }, (words[verdict] ?? "") + reason),
+    element("div", {}, `Outcome ${outcome?.toFixed(2) ?? "none"}, ${(episode.frames / fps).toFixed(1)} s`),
     pauses.length && element("div", {}, `${counted(pauses.length, "pause")}, ${episode.paused_seconds.toFixed(1)} s`),
     setbacks.length && element("div", {}, counted(setbacks.length, "setback")),
     element("div", { class: "task", dir: "auto", title: tasks[episode.task] }, tasks[episode.task]),
@@ -133,7 +133,7 @@ function tools(rows, list) {
   };
   const orders = {
     "Worst first": () => 0,
-    "By outcome": (a, b) => a.episode.outcome - b.episode.outcome,
+    "By outcome": (a, b) => (a.episode.outcome ?? 1) - (b.episode.outcome ?? 1),
     "By number": byNumber,
   };
   const choice = (label, options, onchange) =>
@@ -163,7 +163,7 @@ function tools(rows, list) {
     return element("button", { onclick }, label);
   };
   const sort = ({ target }) => list.append(...[...rows].sort(orders[target.value]).map(({ node }) => node));
-  const suspect = ({ episode }) => episode.verdict === "suspect";
+  const suspect = ({ episode }) => episode.verdict === "failed" && !episode.labelled;
   list.addEventListener("change", update);
   update();
   return element(
@@ -303,6 +303,6 @@ fill(document.body, {}, [
     element("span", { class: "faint" }, about),
     element("nav", {}, sections.map(link)),
   ),
-  annotated && signalSection(annotated),
+  annotated?.signal && signalSection(annotated),
   sections,
 ]);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
-use awr_reward::{Demonstration, SignalCheck, clocks, linspace_indices};
+use awr_reward::{CORRECTION, Curve, Demonstration, SignalCheck, Verdict, linspace_indices, motions};
 use awr_run::{
     Run,
     tables::{Annotations, Weights},
@@ -25,25 +25,13 @@ pub struct Annotated {
     model: String,
     camera: String,
     fps: f64,
-    signal: SignalCheck,
+    signal: Option<SignalCheck>,
     /// In the words that the terminal has.
     verdict: String,
     caveats: Vec<String>,
     tasks: Vec<String>,
     pub episodes: Vec<Row>,
     distributions: Vec<Distribution>,
-}
-
-/// From worst to best.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    /// By a label.
-    Failed,
-    Suspect,
-    Unknown,
-    /// By a label.
-    Succeeded,
 }
 
 #[derive(Serialize)]
@@ -57,8 +45,11 @@ pub struct Row {
     /// Its place in `tasks`.
     task: usize,
     frames: usize,
-    pub verdict: Verdict,
-    pub outcome: f32,
+    /// A correction has neither this nor an outcome.
+    pub verdict: Option<Verdict>,
+    pub reason: &'static str,
+    labelled: bool,
+    pub outcome: Option<f32>,
     pub paused_seconds: f64,
     pauses: Vec<Span>,
     pub setbacks: Vec<Span>,
@@ -86,14 +77,14 @@ impl Annotated {
         let mut strips = strips::gather(run, &scoring.camera, episodes);
 
         let mut by_task = BTreeMap::<_, Vec<_>>::new();
-        (0..episodes.len()).for_each(|i| by_task.entry(episodes[i].task()).or_default().push(i));
+        (0..episodes.len()).for_each(|i| by_task.entry(episodes[i].task_spelling()).or_default().push(i));
         let mut rows = vec![];
         for (task, positions) in by_task.values().enumerate() {
             let own: Vec<Demonstration> = positions.iter().map(|&i| demonstrations[i]).collect();
-            for (&i, clock) in positions.iter().zip(clocks(&own, fps)) {
+            for (&i, motion) in positions.iter().zip(motions(&own, fps)) {
                 let (name, progress) = (&episodes[i].name, &calibration.progress[i]);
-                let (pauses, setbacks) = (pauses(&clock, fps), setbacks(progress));
-                let own_rows = rows_of.get(&episodes[i].identity);
+                let (pauses, setbacks) = (pauses(&motion.moving, fps), setbacks(progress));
+                let (own_rows, judgement) = (rows_of.get(&episodes[i].identity), calibration.judgements[i]);
                 rows.push(Row {
                     id: if name.dataset.is_some() {
                         json!(name.to_string())
@@ -104,19 +95,22 @@ impl Annotated {
                     position: i,
                     task,
                     frames: progress.len(),
-                    verdict: match demonstrations[i].failed {
-                        Some(true) => Verdict::Failed,
-                        Some(false) => Verdict::Succeeded,
-                        None if calibration.suspects.contains(&i) => Verdict::Suspect,
-                        None => Verdict::Unknown,
-                    },
-                    outcome: calibration.outcome[i],
+                    verdict: judgement.map(|it| it.verdict),
+                    reason: judgement.map_or(CORRECTION, |it| it.reason),
+                    labelled: demonstrations[i].failed.is_some(),
+                    outcome: judgement.map(|it| it.outcome),
                     paused_seconds: frames(pauses.iter()) as f64 / fps,
                     lost: frames(pauses.iter().chain(&setbacks)) as f32 / progress.len() as f32,
                     pauses,
                     setbacks,
-                    prefixes: annotations.scores[i].frame_index.clone(),
-                    topreward: annotations.curves[i].progress().into_iter().map(rounded).collect(),
+                    prefixes: annotations.scores.get(i).map_or(vec![], |scores| scores.frame_index.clone()),
+                    topreward: annotations
+                        .curves
+                        .get(i)
+                        .into_iter()
+                        .flat_map(Curve::progress)
+                        .map(rounded)
+                        .collect(),
                     progress: thinned(progress),
                     weights: columns
                         .iter()
@@ -131,7 +125,10 @@ impl Annotated {
             model: scoring.model.model.clone(),
             camera: scoring.camera.clone(),
             fps,
-            verdict: signal.to_string().lines().last().unwrap_or_default().into(),
+            verdict: signal
+                .as_ref()
+                .and_then(|it| it.to_string().lines().last().map(String::from))
+                .unwrap_or_default(),
             caveats: annotations.caveats(),
             tasks: by_task.into_keys().map(String::from).collect(),
             episodes: rows,
@@ -144,11 +141,12 @@ impl Annotated {
 impl Row {
     /// Lower is worse. Bad endings go by their outcome, and the rest by the time lost on the way.
     fn standing(&self) -> (u8, f32, f32, usize) {
-        let lost = self.lost;
+        let (lost, outcome) = (self.lost, self.outcome.unwrap_or(1.));
         match self.verdict {
-            Verdict::Failed => (0, 0., -lost, self.position),
-            Verdict::Suspect => (1, self.outcome, -lost, self.position),
-            Verdict::Unknown | Verdict::Succeeded => (2, -lost, self.outcome, self.position),
+            Some(verdict @ (Verdict::Failed | Verdict::Unsure)) => {
+                (verdict as u8, outcome, -lost, self.position)
+            }
+            _ => (2, -lost, outcome, self.position),
         }
     }
 }
