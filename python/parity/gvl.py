@@ -1,4 +1,4 @@
-"""GVL's greedy replies, the two prompt ablations and `score --follow`, against transformers in f32.
+"""GVL's greedy replies, the two prompt ablations, `score --follow` and the question about an ending, against transformers in f32.
 
 SmolVLM2 has its real weights and chat template. Qwen3-VL, whose frames go in pairs, has random weights.
 """
@@ -12,6 +12,7 @@ from typing import Any
 
 import av
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 from transformers import AutoProcessor
 
@@ -100,6 +101,17 @@ def smolvlm() -> Iterator[Result]:
     lines = subprocess.check_output(list(map(str, command)), input=stream).splitlines()
     afresh = [peer.afresh(clip.prefix(count))[0] for count in (1, 2, 3)]
     yield parity("gvl-follow", distance([json.loads(line)["log_p_true"] for line in lines], afresh), 0.002)
+
+    # The files' names do not say which episode each is of, so both sides are sorted.
+    with tempfile.TemporaryDirectory() as out:
+        execute("awr", "annotate", DEMO, "--out", out, "--episodes", "0-7", "--max-frames", 2, *options)
+        said = sorted(json.loads(file.read_text())[0] for file in Path(out).glob("annotations/endings/*"))
+        table = pq.read_table(f"{out}/progress.parquet").to_pandas()
+    question, odds = chat(f"{image}Is the red cube on the blue circle? Answer yes or no."), []
+    for first in table["index"][table.frame_index == 0]:
+        yes, no = (log_p(frames([first]), question, word)[0] for word in (" Yes", " No"))
+        odds.append(yes - no)
+    yield parity("gvl-ending", distance(said, sorted(odds)), 0.002)
 
 
 def qwen() -> Iterator[Result]:

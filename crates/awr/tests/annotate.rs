@@ -38,6 +38,40 @@ fn the_tables_follow_the_paper_from_the_scores() {
 }
 
 #[test]
+fn the_model_is_asked_once_how_each_episode_ends_and_every_episode_gets_a_verdict() {
+    let desk = Desk::new();
+    desk.run(&format!("{ANNOTATE} --episodes 0-6"));
+    assert!(!desk.path("runs/demo/annotations/endings").exists(), "there are too few to compare");
+    desk.run(&format!("{ANNOTATE} --episodes 7-8 --failed 1 --succeeded 2")).says(&["The model can"]);
+    assert_eq!(desk.names("runs/demo/annotations/endings").len(), 9);
+    assert!(!desk.run("annotate demo").stderr.contains("Scoring with"));
+
+    let episodes = desk.table("runs/demo/episodes.parquet");
+    let [verdicts, reasons] = ["verdict", "reason"].map(|column| episodes.strings(column).unwrap());
+    assert_eq!(verdicts[1..3], ["failed", "succeeded"]);
+    assert!(verdicts.iter().all(|verdict| ["succeeded", "unsure", "failed"].contains(&&**verdict)));
+    assert!(reasons[1].contains("labelled") && reasons.iter().all(|reason| !reason.is_empty()));
+    assert!(episodes.f32s("outcome").unwrap().iter().all(|outcome| (0.0..=1.0).contains(outcome)));
+}
+
+#[test]
+fn without_a_model_the_weightings_that_need_one_are_refused_by_name() {
+    let desk = Desk::new();
+    let run = "run demo --config quick.toml --episodes 0-7 --model None";
+    for weighting in ["top-awr", "top-awr-raw", "rabc"] {
+        desk.refuses(&format!("{run} --arms bc,{weighting}"), &[&format!("`{weighting}`"), "--model is none"]);
+    }
+    desk.refuses(&format!("score demo/{VIDEO} --task Wave --model none"), &["--model is none"]);
+    desk.run(run).says(&["No model was asked"]);
+    assert_eq!(desk.names("runs/demo/policies"), ["bc", "calibrated"]);
+    desk.run("train demo --arms idle");
+    desk.refuses("eval demo", &["--model is none"]);
+    let episodes = desk.table("runs/demo/episodes.parquet");
+    assert!(episodes.f32s_with_gaps("voc").unwrap().iter().all(|voc| voc.is_nan()));
+    assert!(!episodes.strings("verdict").unwrap().contains(&"failed".into()));
+}
+
+#[test]
 fn new_weights_need_no_model() {
     let desk = Desk::new();
     copy(Path::new(&common::tiny_model()), &desk.path("model"));
