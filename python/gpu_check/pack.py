@@ -34,6 +34,9 @@ def main() -> None:
     shutil.copytree(ROOT / "crates/awr-vlm/tests/fixtures", folder / "models")
     # Four episodes are also scored for the signal check. With eight, the model would be asked how each ends.
     synthetic.write(folder / "long", episodes=7, frames=984, size=(480, 640))
+    # Episodes with the same video would share a file of scores, by whose times they are timed.
+    for i, video in enumerate(sorted(folder.glob("long/videos/*/*"))[1:]):
+        synthetic.write_video(video, 984, 480, 640, 100 + 10 * i)
     synthetic.write(folder / "short", episodes=2, frames=64, cameras=2, size=(480, 640))
 
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

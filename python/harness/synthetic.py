@@ -16,11 +16,11 @@ ROWS = "data/episode_{episode_index:06d}.parquet"
 VIDEOS = "videos/{video_key}/episode_{episode_index:06d}.mp4"
 
 
-def write_video(path: Path, frames: int, height: int, width: int) -> None:
+def write_video(path: Path, frames: int, height: int, width: int, grey: int = 90) -> None:
     with av.open(path, "w") as file:
         stream = file.add_stream("h264", FPS, {"g": "10", "preset": "veryfast"}, width=width, height=height)
         for frame in range(frames):
-            image = np.full((height, width, 3), 90, np.uint8)
+            image = np.full((height, width, 3), grey, np.uint8)
             left = frame * (width - 16) // frames
             image[height // 4 : height // 2, left : left + 16] = (220, 40, 40)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))

@@ -59,7 +59,10 @@ fn without_a_model_the_weightings_that_need_one_are_refused_by_name() {
     let desk = Desk::new();
     let run = "run demo --config quick.toml --episodes 0-7 --model None";
     for weighting in ["top-awr", "top-awr-raw", "rabc"] {
-        desk.refuses(&format!("{run} --arms bc,{weighting}"), &[&format!("`{weighting}`"), "--model is none"]);
+        desk.refuses(
+            &format!("{run} --arms bc,{weighting}"),
+            &[&format!("`{weighting}`"), "--model is none"],
+        );
     }
     desk.refuses(&format!("score demo/{VIDEO} --task Wave --model none"), &["--model is none"]);
     desk.run(run).says(&["No model was asked"]);

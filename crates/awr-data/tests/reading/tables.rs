@@ -1,15 +1,33 @@
 //! Flat tables and atomic writes.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use anyhow::bail;
+use arrow_array::{Int64Array, RecordBatch};
 use awr_core::files::{write_atomically, write_atomically_with};
 use awr_data::table::Table;
+use parquet::{arrow::ArrowWriter, file::properties::WriterProperties};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::assert_fails;
 use crate::draft::write_parquet;
+
+#[test]
+fn every_compression_that_pyarrow_writes_is_read() {
+    let folder = TempDir::new().unwrap();
+    let batch =
+        RecordBatch::try_from_iter([("index", Arc::new(Int64Array::from(vec![7; 99])) as _)]).unwrap();
+    for codec in ["snappy", "zstd(1)", "gzip(6)", "lz4_raw", "brotli(1)"] {
+        let (path, codec) = (folder.path().join(codec), codec.parse().unwrap());
+        let properties = WriterProperties::builder().set_compression(codec).build();
+        let mut writer =
+            ArrowWriter::try_new(fs::File::create(&path).unwrap(), batch.schema(), Some(properties)).unwrap();
+        writer.write(&batch).unwrap();
+        writer.close().unwrap();
+        assert_eq!(Table::read(&path).unwrap().i64s("index").unwrap(), [7; 99]);
+    }
+}
 
 #[test]
 fn a_table_reads_back_as_it_was_written() {
