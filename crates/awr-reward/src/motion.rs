@@ -1,6 +1,7 @@
 //! Moving time: a clock that stops whenever the arm does.
 
 use awr_stats::Welford;
+use nalgebra::DVector;
 
 use crate::evidence::Demonstration;
 use crate::series::ramp;
@@ -9,15 +10,17 @@ use crate::series::ramp;
 const REACH: f64 = 0.1;
 /// As shares of the usual speed: up to the first the arm is still, and from the second it is moving.
 const STILL_TO_MOVING: [f32; 2] = [0.2, 0.5];
-/// Motion counts down to this share of the usual speed, if it is the same over `STEADY` seconds on each side.
+/// Motion counts down to this share of the usual speed, if it is much the same for `STEADY` seconds.
 const SLOWEST: f32 = 0.05;
-const STEADY: f64 = 0.5;
+const STEADY: f64 = 1.0;
+/// What the arm lets go of comes to rest in this many seconds.
+const SETTLING: f64 = 0.5;
 /// A joint's scale is at least this share of the liveliest one's, so that an unused joint's jitter stays small.
 const LEAST_SCALE: f32 = 0.03;
 
 /// How the arm moves in one episode, by frame.
 pub struct Motion {
-    /// The seconds of motion so far. Slow motion counts for the time that it would take at a modest pace.
+    /// The seconds of motion so far. Slow motion counts for the time that it would take at the usual pace.
     pub clock: Vec<f32>,
     /// From 0 if the arm is still until the next frame, to 1 if it moves, however slowly.
     pub moving: Vec<f32>,
@@ -31,7 +34,7 @@ impl Motion {
 
     /// The frame by which whatever the arm let go of has come to rest.
     pub fn settled(&self, fps: f64) -> usize {
-        self.stop().saturating_add((STEADY * fps) as usize).min(self.clock.len() - 1)
+        self.stop().saturating_add((SETTLING * fps) as usize).min(self.clock.len() - 1)
     }
 }
 
@@ -49,10 +52,10 @@ pub fn motions(episodes: &[Demonstration], fps: f64) -> Vec<Motion> {
         let (mut frames, mut clock, mut moving) = (0.0, vec![0.0], vec![]);
         for frame in 1..episode.length {
             let speeds = sources.iter().map(|speeds| speeds[position][frame]);
-            let [now, lasting] = speeds.max_by(|a, b| a[0].total_cmp(&b[0])).unwrap_or([1.0; 2]);
-            // Tremor gets nowhere, and a pause is far slower than the motion around it.
-            let is_steady = lasting > slowest && (0.5..2.0).contains(&(now / lasting));
-            let tick = ramp(now, if is_steady { [0.0, STILL_TO_MOVING[1]] } else { STILL_TO_MOVING });
+            let [now, steady] =
+                speeds.fold([f32::from(sources.is_empty()), 0.0], |a, b| [a[0].max(b[0]), a[1].max(b[1])]);
+            let is_steady = steady > slowest;
+            let tick = ramp(now, STILL_TO_MOVING).max(if is_steady { steady.min(1.0) } else { 0.0 });
             frames += f64::from(tick);
             clock.push((frames / fps) as f32);
             moving.push(if is_steady { 1.0 } else { tick });
@@ -70,7 +73,7 @@ pub fn joint_scales(tables: &[&[f32]], width: usize) -> Vec<f32> {
     deviations.iter().map(|deviation| deviation.max(least)).collect()
 }
 
-/// The speed of the step into each frame, over `REACH` and over `STEADY`, as shares of the usual speed. `None` if
+/// The speed of the step into each frame, and of any steady motion that it is part of, over the usual speed. `None` if
 /// nothing ever moves.
 fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<[f32; 2]>>> {
     if width == 0 {
@@ -79,17 +82,25 @@ fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<
     let scales = joint_scales(tables, width);
     let speeds = |table: &&[f32]| {
         let rows: Vec<&[f32]> = table.chunks(width).collect();
-        let speed = |frame: usize, seconds: f64| {
-            let reach = (seconds * fps).round().min(1e6) as usize;
+        let velocity = |frame: usize, span: [f64; 2]| {
+            let [before, after] = span.map(|seconds| (seconds * fps).round().min(1e6) as usize);
             let (from, to) =
-                (rows[frame.saturating_sub(reach + 1)], rows[(frame + reach).min(rows.len() - 1)]);
-            let squares = from.iter().zip(to).zip(&scales).map(|((a, b), scale)| ((b - a) / scale).powi(2));
-            squares.sum::<f32>().sqrt() / (2 * reach + 1) as f32
+                (rows[frame.saturating_sub(before + 1)], rows[(frame + after).min(rows.len() - 1)]);
+            DVector::from_fn(width, |joint, _| {
+                (to[joint] - from[joint]) / scales[joint] / (before + after + 1) as f32
+            })
         };
-        (0..rows.len()).map(|frame| [REACH, STEADY].map(|seconds| speed(frame, seconds))).collect()
+        let speed = |frame: usize| {
+            let now = velocity(frame, [REACH; 2]);
+            // Tremor points anywhere, and a pause is far slower than the motion beside it.
+            let sides = [[STEADY, 0.0], [0.0, STEADY]].map(|span| velocity(frame, span));
+            let keeps_to = |side: &&DVector<f32>| (0.5..2.0).contains(&(now.dot(side) / side.norm_squared()));
+            [now.norm(), sides.iter().filter(keeps_to).map(DVector::norm).fold(0.0, f32::max)]
+        };
+        (0..rows.len()).map(speed).collect()
     };
     let mut speeds: Vec<Vec<[f32; 2]>> = tables.iter().map(speeds).collect();
-    let usual = usual_speed(speeds.iter().flatten().map(|speeds| speeds[0]).collect())?;
+    let usual = usual_speed(speeds.iter().flatten().map(|speed| speed[0]).collect())?;
     speeds.iter_mut().flatten().flatten().for_each(|speed| *speed /= usual);
     Some(speeds)
 }

@@ -99,7 +99,7 @@ fn what_happens_to_the_scene_after_the_arm_stops_does_not_count() {
 fn corrections_get_no_verdict_and_change_no_other() {
     let mut takes = takes();
     let before = with_evidence(&takes, false, |evidence| calibrate(evidence).unwrap().judgements);
-    let mut corrections = record(RIG, 2, |_, take| (0..2).for_each(|_| take.pick()));
+    let mut corrections = record(RIG, 2, |_, take| (0..3).for_each(|_| take.pick()));
     corrections[0].interventions = vec![true; corrections[0].len()];
     corrections[1].interventions = (0..corrections[1].len()).map(|frame| (30..40).contains(&frame)).collect();
     takes.extend(corrections);

@@ -16,7 +16,7 @@ const EXCEPTIONS: f32 = 0.25;
 /// `stages` holds a value per episode and frame, and so does the result.
 pub fn credit(stages: &[Vec<f32>], motions: &[Motion], fps: f64) -> Vec<Vec<f32>> {
     let kept: Vec<Vec<f32>> = stages.iter().map(|stages| lasting(stages)).collect();
-    // A slow step counts as it would at a modest pace.
+    // A slow step counts as it would at the usual pace.
     let gains = |(kept, Motion { clock, moving }): (&Vec<f32>, &Motion)| {
         let slowness =
             steps(clock).into_iter().zip(moving).map(|(tick, moving)| moving / (tick * fps as f32).max(1e-3));
