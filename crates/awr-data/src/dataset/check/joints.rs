@@ -172,8 +172,8 @@ fn drive_faults(
         return vec![format!("the actions change, but no joint moves; did the arm have power? {LEAVE_OUT}")];
     }
     let fault = |&(a, s): &(usize, usize)| {
-        let (what, cause) = match (moves(asked_in_time[a], s), moves(done[s], s)) {
-            (true, false) if done[s] < 0.02 * asked[a] => {
+        let (what, cause) = match (moves(asked[a], s), moves(done[s], s)) {
+            (true, false) if moves(asked_in_time[a], s) && done[s] < 0.02 * asked[a] => {
                 ("stays still while its action moves", "that motor")
             }
             (false, true) if asked[a] == 0.0 => {
