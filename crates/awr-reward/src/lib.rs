@@ -24,7 +24,3 @@ pub use series::linspace_indices;
 pub use spelling::first_spellings;
 pub use topreward::{Curve, PROBES, Probe, RewardSettings, Sampling, SignalCheck, wrong_instruction};
 pub use weighting::{Available, Needs, WeightSettings, Weighting, Weights, weights};
-
-pub(crate) fn tune(name: &str, default: f32) -> f32 {
-    std::env::var(format!("TUNE_{name}")).map_or(default, |it| it.parse().unwrap())
-}

@@ -47,14 +47,13 @@ pub fn motions(episodes: &[Demonstration], fps: f64) -> Vec<Motion> {
             .into_iter()
             .filter_map(|tables: Vec<_>| relative_speeds(&tables, tables[0].len() / first.length, fps))
             .collect();
-    let slowest = crate::tune("SLOWEST", SLOWEST);
     let motion = |(position, episode): (usize, &Demonstration)| {
         let (mut frames, mut clock, mut moving) = (0.0, vec![0.0], vec![]);
         for frame in 1..episode.length {
             let speeds = sources.iter().map(|speeds| speeds[position][frame]);
             let [now, steady] =
                 speeds.fold([f32::from(sources.is_empty()), 0.0], |a, b| [a[0].max(b[0]), a[1].max(b[1])]);
-            let is_steady = steady > slowest;
+            let is_steady = steady > SLOWEST;
             let tick = ramp(now, STILL_TO_MOVING).max(if is_steady { steady.min(1.0) } else { 0.0 });
             frames += f64::from(tick);
             clock.push((frames / fps) as f32);

@@ -9,7 +9,6 @@ use super::keyframes::Keyframes;
 use super::regression::Regression;
 use super::verdict::{Judgement, Verdict};
 use crate::series::ramp;
-use crate::tune;
 
 /// Over these stages a good episode comes to look done.
 const FINISHING: [f32; 2] = [0.55, 0.8];
@@ -23,6 +22,15 @@ pub const GOOD_ENDING: f32 = 0.75;
 /// Outcomes below these are bad, doubtful, and short of good.
 pub const BAD: f32 = 0.6;
 pub const DOUBTFUL: f32 = 0.7;
+const GOOD: f32 = 0.8;
+/// The model's share of an outcome.
+const MODEL_SHARE: f32 = 0.4;
+/// How often the fit is repeated without the endings that it found low.
+const REFITS: usize = 4;
+/// The second witness confirms failures if it is this many standard errors below `BAD`.
+const STANDARD_ERRORS: f32 = 2.5;
+/// The least standard deviation taken for it, since a few labels have none.
+const LEAST_NOISE: f32 = 0.2;
 
 /// `model` is the vision-language model's opinion of each ending, where it has one.
 pub fn judge(
@@ -32,43 +40,30 @@ pub fn judge(
     labels: &[Option<bool>],
     model: &[Option<f32>],
 ) -> Vec<Judgement> {
-    let (bad, doubtful, good, share) =
-        (tune("BAD", 0.6), tune("DOUBTFUL", 0.7), tune("GOOD", 0.8), tune("SHARE", 0.4));
     let labelled = Vec::from_iter(labels.iter().map(|failed| failed.map(|failed| f32::from(!failed))));
     let combine = |episode: usize, seen: f32| {
-        let both = model[episode].map_or(seen, |model| seen + share * (model.clamp(0.0, 1.1) - seen));
+        let both = model[episode].map_or(seen, |model| seen + MODEL_SHARE * (model.clamp(0.0, 1.1) - seen));
         labelled[episode].unwrap_or(both)
     };
     let done = Vec::from_iter(labelled.iter().map(|label| label.unwrap_or(1.0)));
-    let first = looks_done(by_image, keyframes, stages, &done);
-    let mut seen = first.clone();
+    let mut seen = looks_done(by_image, keyframes, stages, &done);
     let second = Vec::from_iter(labelled.iter().zip(model).map(|(label, model)| label.or(*model)));
-    let has_failures = corroborated(&seen, &second, good, bad);
-    let has_model = model.iter().any(Option::is_some);
-    // Each round stops calling the low endings done, which sharpens the next.
-    for _ in 0..if has_failures || (!has_model && tune("ALONE", 1.0) > 0.0) {
-        tune("ROUNDS", 4.0) as usize
-    } else {
-        0
-    } {
-        let done = |(episode, &seen): (usize, &f32)| {
-            ramp(combine(episode, seen), [tune("R0", 0.6), tune("R1", 0.7)])
-        };
-        seen = looks_done(by_image, keyframes, stages, &Vec::from_iter(seen.iter().enumerate().map(done)));
-    }
-    if tune("DUMP", 0.0) > 0.0 {
-        eprintln!(
-            "DUMP {{\"first\":{first:?},\"seen\":{seen:?},\"model\":{:?},\"has\":{has_failures}}}",
-            Vec::from_iter(model.iter().map(|m| m.unwrap_or(-9.0)))
-        );
+    let has_failures = corroborated(&seen, &second);
+    if has_failures || model.iter().all(Option::is_none) {
+        // Each round stops calling the low endings done, which sharpens the next.
+        for _ in 0..REFITS {
+            let done = |(episode, &seen): (usize, &f32)| ramp(combine(episode, seen), [BAD, DOUBTFUL]);
+            seen =
+                looks_done(by_image, keyframes, stages, &Vec::from_iter(seen.iter().enumerate().map(done)));
+        }
     }
     let judgement = |(episode, &seen): (usize, &f32)| {
-        let (outcome, model) = (combine(episode, seen), model[episode].map(|model| model < good));
-        if outcome >= if has_failures { good } else { doubtful } {
+        let (outcome, model) = (combine(episode, seen), model[episode].map(|model| model < GOOD));
+        if outcome >= if has_failures { GOOD } else { DOUBTFUL } {
             return Judgement::new(outcome, Verdict::Succeeded, "it ends as good episodes do");
         }
-        let has_failed = has_failures && outcome < bad;
-        let (verdict, reason) = match (seen < good, model) {
+        let has_failed = has_failures && outcome < BAD;
+        let (verdict, reason) = match (seen < GOOD, model) {
             (true, Some(true)) if has_failed => {
                 (Verdict::Failed, "its ending looks unfinished, and the model does not see the task done")
             }
@@ -95,17 +90,12 @@ pub fn judge(
 /// one has 1. A failed ending resembles the unfinished frames of other episodes, so it scores lower.
 fn looks_done(by_image: &Regression, keyframes: &Keyframes, stages: &[f32], done: &[f32]) -> Vec<f32> {
     let lengths: Vec<f32> = keyframes.spans.iter().map(|span| span.len() as f32).collect();
-    let ending = (tune("ENDING", ENDING) * quantile(&lengths, 0.5)).round().max(1.0) as usize;
-    let finishing = [tune("F0", FINISHING[0]), tune("F1", FINISHING[1])];
-    let target = |(episode, &stage): (usize, &f32)| ramp(stage, finishing) * done[episode];
+    let ending = (ENDING * quantile(&lengths, 0.5)).round().max(1.0) as usize;
+    let target = |(episode, &stage): (usize, &f32)| ramp(stage, FINISHING) * done[episode];
     let fit = by_image.predict_one(&Vec::from_iter(keyframes.owners().zip(stages).map(target)));
-    let back = tune("BACK", 0.0);
     let (starts, ends): (Vec<f32>, Vec<f32>) = (keyframes.spans.iter())
         .map(|span| (&fit[span.clone()], ending.min(span.len())))
-        .map(|(fit, count)| {
-            let late = &fit[(fit.len() - count).saturating_sub((back * fit.len() as f32) as usize)..];
-            (mean(&fit[..count]), late.windows(count).map(mean).fold(f32::MIN, f32::max))
-        })
+        .map(|(fit, count)| (mean(&fit[..count]), mean(&fit[fit.len() - count..])))
         .unzip();
     let good = quantile(&ends, GOOD_ENDING);
     let visible = ramp(good - quantile(&starts, 0.5), CONTRAST);
@@ -113,15 +103,15 @@ fn looks_done(by_image: &Regression, keyframes: &Keyframes, stages: &[f32], done
 }
 
 /// Whether the second witness finds the lowest few of the `seen` endings bad on average, beyond its noise.
-fn corroborated(seen: &[f32], second: &[Option<f32>], good: f32, bad: f32) -> bool {
+fn corroborated(seen: &[f32], second: &[Option<f32>]) -> bool {
     let mut pairs =
         Vec::from_iter(seen.iter().zip(second).filter_map(|(&seen, &second)| Some((seen, second?))));
     pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (doubted, others) = pairs.split_at(pairs.partition_point(|pair| pair.0 < good));
-    let noise = std_dev(&Vec::from_iter(others.iter().map(|pair| pair.1))).max(0.2);
+    let (doubted, others) = pairs.split_at(pairs.partition_point(|pair| pair.0 < GOOD));
+    let noise = std_dev(&Vec::from_iter(others.iter().map(|pair| pair.1))).max(LEAST_NOISE);
     let mut sum = 0.0;
     doubted.iter().zip(1..).any(|((_, second), count)| {
         sum += second;
-        (sum + tune("Z", 2.5) * noise * (count as f32).sqrt()) / (count as f32) < bad
+        (sum + STANDARD_ERRORS * noise * (count as f32).sqrt()) / (count as f32) < BAD
     })
 }

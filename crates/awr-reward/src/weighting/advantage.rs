@@ -30,11 +30,7 @@ pub fn weigh(evidence: &Evidence, fits: &[EpisodeFit], settings: &WeightSettings
             episodes.iter().zip(&motions).map(weigh).collect()
         } else {
             let gains: Vec<&[f32]> = positions.iter().map(|&at| &fits[at].gains[..]).collect();
-            let horizon = match crate::tune("HORIZON", 0.0) {
-                0.0 => settings.chunk_size,
-                it => it as usize,
-            };
-            let mut own = exponentiate(&gains_ahead(&gains, &motions, horizon), settings.reward);
+            let mut own = exponentiate(&gains_ahead(&gains, &motions, settings.chunk_size), settings.reward);
             // Each task keeps its share of the samples, until outcomes say otherwise.
             scale_to_mean_one(&mut own);
             *full = own.iter().flatten().copied().fold(*full, f32::max);
