@@ -17,11 +17,7 @@ from peers.policies.full_size import full_size, work
 from peers.policies.robot import STATE, TASKS
 
 # With the precision of most of their matmuls.
-CASES = [
-    ("act", [], "int16"),
-    ("act-int16", ["--precision", "int16"], "int16"),
-    ("act-f32", ["--precision", "f32"], "f32"),
-]
+CASES = [("act", [], "int16"), ("act-f32", ["--precision", "f32"], "f32")]
 
 
 def seconds(work: Callable[[], object]) -> float:
