@@ -139,7 +139,10 @@ impl TrainingSet {
             );
         }
         let trained = Frame::all(&self.episodes, &self.left_out);
-        ensure!(!trained.is_empty(), "there are no frames to train on");
+        ensure!(
+            !trained.is_empty(),
+            "there are no frames to train on, as all those of the chosen episodes are left out; choose other episodes"
+        );
         ensure!(
             self.task_of_frame.iter().all(|&task| task < self.tasks.len()),
             "a frame's task is not listed"
