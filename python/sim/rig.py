@@ -15,6 +15,7 @@ from unittest.mock import patch
 import gymnasium
 import numpy as np
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.robots.so_follower import SOFollower
 from lerobot.utils.feature_utils import build_dataset_frame, hw_to_dataset_features
 from so101_nexus.config import PickAndPlaceConfig
 from so101_nexus.lerobot_adapter import SimCameraConfig, SimSOFollower, SimSOFollowerConfig
@@ -78,8 +79,9 @@ def record(folder: Path, use_degrees: bool, episodes: int) -> LeRobotDataset:
     with SimSOFollower(config) as robot:
         features = hw_to_dataset_features(robot.action_features, "action")
         features |= hw_to_dataset_features(robot.observation_features, "observation")
+        # It stands in for a physical arm, and is recorded under that name.
         dataset = LeRobotDataset.create(
-            "local/rig", FPS, features, root=folder, robot_type=robot.name, streaming_encoding=True
+            "local/rig", FPS, features, root=folder, robot_type=SOFollower.name, streaming_encoding=True
         )
         for episode in range(episodes):
             robot.reset(seed=episode)
