@@ -67,10 +67,9 @@ def smolvlm() -> Iterator[Result]:
     peer, ours = SmolVlm(SMALL), evaluate(SMALL, "gvl,chat-template,instruction")
     template = AutoProcessor.from_pretrained(SMALL).apply_chat_template
 
-    def chat(words: str) -> str:
-        return template(
-            [{"role": "user", "content": [{"type": "text", "text": words}]}], add_generation_prompt=True
-        )
+    def chat(words: str, *before: dict[str, str]) -> str:
+        content = [*before, {"type": "text", "text": words}]
+        return template([{"role": "user", "content": content}], add_generation_prompt=True)
 
     image = f"<fake_token_around_image><global-img>{'<image>' * (SIDE // 64) ** 2}<fake_token_around_image>"
     ids, wanted = torch.tensor([peer.ids(chat(gvl_prompt(image)))]), []
@@ -107,7 +106,8 @@ def smolvlm() -> Iterator[Result]:
         execute("awr", "annotate", DEMO, "--out", out, "--episodes", "0-7", "--max-frames", 2, *options)
         said = sorted(json.loads(file.read_text())[0] for file in Path(out).glob("annotations/endings/*"))
         table = pq.read_table(f"{out}/progress.parquet").to_pandas()
-    question, odds = chat(f"{image}Is the red cube on the blue circle? Answer yes or no."), []
+    question = chat("Is the red cube on the blue circle? Answer yes or no.", {"type": "image"})
+    question, odds = question.replace("<image>", image), []
     for first in table["index"][table.frame_index == 0]:
         yes, no = (log_p(frames([first]), question, word)[0] for word in (" Yes", " No"))
         odds.append(yes - no)

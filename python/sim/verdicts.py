@@ -82,13 +82,11 @@ def summarise(run: Run, failed: np.ndarray) -> dict[str, object]:
 
 
 def label(run: Run, failed: np.ndarray) -> list[str]:
-    """Only the first dataset's episodes are labelled."""
-    numbers, outcomes = run.column("episodes", "episode_index"), run.column("episodes", "outcome")
-    first = np.cumsum(np.diff(numbers, prepend=-1) < 0) == 0
-    worst = [i for i in np.argsort(outcomes) if first[i]][:LABELS]
-    lists = [
-        ",".join(str(numbers[i]) for i in worst if failed[i] == kind) or "none" for kind in (True, False)
-    ]
+    names = run.column("episodes", "episode_index").astype(str).astype(object)
+    if run.more:
+        names = run.column("episodes", "dataset") + ":" + names
+    worst = np.argsort(run.column("episodes", "outcome"))[:LABELS]
+    lists = [",".join(names[worst[failed[worst] == kind]]) or "none" for kind in (True, False)]
     return ["--failed", lists[0], "--succeeded", lists[1]]
 
 
