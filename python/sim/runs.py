@@ -42,8 +42,7 @@ class Run:
 
     def call(self, command: str, *flags: str) -> None:
         # Work is filed by what it depends on, so a run may have that of any other on the same episodes.
-        names = {dataset.name.partition("-stopped")[0] for dataset in (self.dataset, *self.more)}
-        for other in [folder for name in names for folder in (HOME / "runs").glob(f"{name}-*/*/*")]:
+        for other in (HOME / "runs").glob(f"{self.dataset.name.partition('-')[0]}-*/*/*"):
             for file in [*other.glob("annotations/**/*.json"), *other.glob("features/*/*.f32")]:
                 if not (own := self.folder / file.relative_to(other)).exists():
                     own.parent.mkdir(parents=True, exist_ok=True)
