@@ -53,14 +53,13 @@ class People:
         return file
 
     def roll_out(self, policy: Path, count: int) -> list[Rollout]:
-        def attempts(client: Any) -> list[Rollout]:
-            world = self.world()
-            results = [self.study.attempt(world, client, FIRST_START + start) for start in range(count)]
-            return [
-                Rollout(score, steps / self.study.FPS if score >= 1 else None) for score, steps in results
-            ]
+        world = self.world()
 
-        return cached(self.name, policy, sorted(self.folder.glob("*.py")), count, attempts)
+        def attempt_from(start: int, client: Any) -> Rollout:
+            score, steps = self.study.attempt(world, client, FIRST_START + start)
+            return Rollout(score, steps / self.study.FPS if score >= 1 else None)
+
+        return cached(self.name, policy, sorted(self.folder.glob("*.py")), count, attempt_from)
 
     def dataset(self) -> Path:
         if not (HOME / self.name / "meta/info.json").exists():

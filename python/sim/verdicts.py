@@ -18,11 +18,10 @@ from sim.runs import HOME, Run
 from sim.study import STUDIES, recorded
 
 SIMULATED = {
-    "tuning": Recording("place", 100, wrist=True),
     "two-cameras": Recording("place", 6000, wrist=True),
     **{name: recording for study in STUDIES.values() for name, recording in study.recordings.items()},
 }
-TUNED_ON = {"demo", "tuning", "so101-sim", "banana-more", "bananas", "stopped-0", "operator-a"}
+TUNED_ON = {"demo", "so101-sim", "banana-more", "bananas", "stopped-0", "operator-a"}
 # The user labels this many of the episodes that `--model none` lists, worst first.
 LABELS = 3
 

@@ -25,8 +25,8 @@ pub const DOUBTFUL: f32 = 0.7;
 const GOOD: f32 = 0.8;
 /// The model's share of an outcome.
 const MODEL_SHARE: f32 = 0.4;
-/// How often the fit is repeated without the endings that it found low.
-const REFITS: usize = 4;
+/// How often the fit is repeated without the endings that both witnesses doubt.
+const REFITS: usize = 3;
 /// The second witness confirms failures if it is this many standard errors below `BAD`.
 const STANDARD_ERRORS: f32 = 2.5;
 /// The least standard deviation taken for it, since a few labels have none.
@@ -49,10 +49,14 @@ pub fn judge(
     let mut seen = looks_done(by_image, keyframes, stages, &done);
     let second = Vec::from_iter(labelled.iter().zip(model).map(|(label, model)| label.or(*model)));
     let has_failures = corroborated(&seen, &second);
-    if has_failures || model.iter().all(Option::is_none) {
-        // Each round stops calling the low endings done, which sharpens the next.
+    if has_failures && model.iter().any(Option::is_some) {
+        // Each round stops calling the low endings done, which sharpens the next. Left to itself, the fit
+        // would so drag down a whole kind of good ending, one after the other.
         for _ in 0..REFITS {
-            let done = |(episode, &seen): (usize, &f32)| ramp(combine(episode, seen), [BAD, DOUBTFUL]);
+            let done = |(episode, &seen): (usize, &f32)| match second[episode] {
+                Some(GOOD..) => 1.0,
+                _ => ramp(combine(episode, seen), [BAD, DOUBTFUL]),
+            };
             seen =
                 looks_done(by_image, keyframes, stages, &Vec::from_iter(seen.iter().enumerate().map(done)));
         }
