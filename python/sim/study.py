@@ -82,7 +82,7 @@ def summarise(by_dataset: list[list[Rollout]]) -> dict[str, object]:
         for dataset, rollouts in enumerate(by_dataset):
             for start, rollout in enumerate(rollouts):
                 print(
-                    f"policy,{dataset},{start},{int(1000 * rollout.share_done)},1000", file=sheet, flush=True
+                    f"policy,{dataset},{start},{int(100 * rollout.share_done)},100", file=sheet, flush=True
                 )
         [found] = json.loads(subprocess.check_output([binary(), "compare", sheet.name, "--json"]))["policies"]
     shares = [rollout.share_done for rollouts in by_dataset for rollout in rollouts]
