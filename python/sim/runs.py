@@ -14,6 +14,7 @@ from harness.binaries import ROOT, TARGET, binary
 
 HOME = TARGET / "closed-loop"
 CONFIG = ROOT / "configs/closed-loop.toml"
+WITH_CURVES = ROOT / "configs/closed-loop-curves.toml"
 
 
 def dataset_folder(text: str) -> Path:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from sim.record import writing
-from sim.runs import HOME, Run, dataset_folder, digest
+from sim.runs import HOME, WITH_CURVES, Run, dataset_folder, digest
 
 SIZE = 256
 JOINT_KEYS = ["observation.state", "action"]
@@ -73,7 +73,7 @@ def main() -> None:
     if not info["codebase_version"].startswith("v2"):
         parser.error(f"{source} is {info['codebase_version']}; give a v2.0 or v2.1 dataset")
 
-    run = Run(HOME / f"{source.name}-spliced-{digest(bytes(source))[:6]}")
+    run = Run(HOME / f"{source.name}-spliced-{digest(bytes(source))[:6]}", WITH_CURVES)
     if not run.dataset.exists():
         write(source, info, run.dataset)
     run.call("run", "--arms", "top-awr,calibrated", "--steps", "1")

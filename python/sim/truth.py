@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from sim.record import read_truth, truth_file
-from sim.runs import Run, dataset_folder
+from sim.runs import WITH_CURVES, Run, dataset_folder
 
 FRAMES_AHEAD = 8
 
@@ -20,7 +20,7 @@ def gains(progress: list[np.ndarray]) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/python -m sim.truth", description=__doc__)
     parser.add_argument("dataset", type=dataset_folder)
-    run = Run(parser.parse_args().dataset)
+    run = Run(parser.parse_args().dataset, WITH_CURVES)
     if not truth_file(run.dataset).exists():
         parser.error(f"{truth_file(run.dataset)} does not exist")
     run.call("annotate")
