@@ -1,4 +1,4 @@
-"""GVL's greedy replies, the two prompt ablations, `score --follow` and the question about an ending, against transformers in f32.
+"""GVL's greedy replies, the prompt ablations, `score --follow` and the endings, against transformers in f32.
 
 SmolVLM2 has its real weights and chat template. Qwen3-VL, whose frames go in pairs, has random weights.
 """

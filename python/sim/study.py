@@ -81,9 +81,7 @@ def summarise(by_dataset: list[list[Rollout]]) -> dict[str, object]:
         print("policy,task,start,done,total", file=sheet)
         for dataset, rollouts in enumerate(by_dataset):
             for start, rollout in enumerate(rollouts):
-                print(
-                    f"policy,{dataset},{start},{int(100 * rollout.share_done)},100", file=sheet, flush=True
-                )
+                print(f"policy,{dataset},{start},{int(100 * rollout.share_done)},100", file=sheet, flush=True)
         [found] = json.loads(subprocess.check_output([binary(), "compare", sheet.name, "--json"]))["policies"]
     shares = [rollout.share_done for rollouts in by_dataset for rollout in rollouts]
     times = [rollout.seconds for rollouts in by_dataset for rollout in rollouts if rollout.seconds]
