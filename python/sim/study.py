@@ -33,7 +33,7 @@ class Study:
     labelled: list[str]
 
 
-# The method's settings were chosen on the placing task with seeds 0 to 149, and on no other recording here.
+# The method's settings were chosen on other recordings than these.
 STUDIES = {
     "flawed": Study({f"flawed-{n}": Recording("place", 1000 * n) for n in (1, 2, 3)}, WEIGHTINGS, LABELLED),
     "clean": Study({"clean": Recording("place", 4000, clean=True)}, WEIGHTINGS[:3], []),

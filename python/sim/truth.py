@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -20,7 +21,9 @@ def gains(progress: list[np.ndarray]) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/python -m sim.truth", description=__doc__)
     parser.add_argument("dataset", type=dataset_folder)
-    run = Run(parser.parse_args().dataset, WITH_CURVES)
+    parser.add_argument("--config", type=Path, default=WITH_CURVES, help="awr's settings")
+    args = parser.parse_args()
+    run = Run(args.dataset, args.config)
     if not truth_file(run.dataset).exists():
         parser.error(f"{truth_file(run.dataset)} does not exist")
     run.call("annotate")
