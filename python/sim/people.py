@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sim.camera import coarsen_meshes
-from sim.rollout import Rollout, cached
+from sim.rollout import Rollout, cached, from_each_start
 from sim.runs import HOME
 
 FIRST_START = 100_000
@@ -53,13 +53,16 @@ class People:
         return file
 
     def roll_out(self, policy: Path, count: int) -> list[Rollout]:
-        world = self.world()
+        def attempts(address: str) -> list[Rollout]:
+            world = self.world()
 
-        def attempt_from(start: int, client: Any) -> Rollout:
-            score, steps = self.study.attempt(world, client, FIRST_START + start)
-            return Rollout(score, steps / self.study.FPS if score >= 1 else None)
+            def attempt_from(start: int, client: Any) -> Rollout:
+                score, steps = self.study.attempt(world, client, FIRST_START + start)
+                return Rollout(score, steps / self.study.FPS if score >= 1 else None)
 
-        return cached(self.name, policy, sorted(self.folder.glob("*.py")), count, attempt_from)
+            return from_each_start(address, count, attempt_from)
+
+        return cached(self.name, policy, sorted(self.folder.glob("*.py")), count, attempts)
 
     def dataset(self) -> Path:
         if not (HOME / self.name / "meta/info.json").exists():

@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -27,28 +26,31 @@ class Rollout:
     seconds: float | None
 
 
+def from_each_start(
+    address: str, count: int, attempt_from: Callable[[int, WebsocketClientPolicy], Rollout]
+) -> list[Rollout]:
+    client, rollouts = WebsocketClientPolicy(address), []
+    for start in range(count):
+        try:
+            rollouts.append(attempt_from(start, client))
+        except RuntimeError as refusal:
+            # The server refuses a state such as that of a cube that has fallen off the table, and hangs up.
+            if "far outside" not in str(refusal):
+                raise
+            rollouts.append(Rollout(0.0, None))
+            client = WebsocketClientPolicy(address)
+    return rollouts
+
+
 def cached(
-    name: str,
-    policy: Path,
-    sources: list[Path],
-    count: int,
-    attempt_from: Callable[[int, WebsocketClientPolicy], Rollout],
+    name: str, policy: Path, sources: list[Path], count: int, attempts: Callable[[str], list[Rollout]]
 ) -> list[Rollout]:
     """Results are kept, by the contents of the policy and of the `sources` that roll it out."""
     files = [policy / "config.json", *sorted(policy.glob("*.safetensors")), *sources]
     kept = HOME / "rollouts" / f"{name}-{count}-{digest(*(file.read_bytes() for file in files))}.json"
     if not kept.exists():
         with serving(policy) as address:
-            client, rollouts = WebsocketClientPolicy(address), []
-            for start in range(count):
-                try:
-                    rollouts.append(attempt_from(start, client))
-                except RuntimeError as refusal:
-                    # The server refuses a state such as that of a cube that has fallen off the table.
-                    if "far outside" not in str(refusal):
-                        raise
-                    rollouts.append(Rollout(0.0, None))
-                    client = WebsocketClientPolicy(address)
+            rollouts = attempts(address)
         kept.parent.mkdir(parents=True, exist_ok=True)
         partial = kept.with_suffix(".partial")
         partial.write_text(json.dumps([asdict(rollout) for rollout in rollouts]))
@@ -58,19 +60,17 @@ def cached(
 
 def roll_out(task: str, policy: Path, count: int) -> list[Rollout]:
     """One rollout from each of the first `count` starts."""
-    world = WORLDS[task]()
+
+    def attempts(address: str) -> list[Rollout]:
+        world = WORLDS[task]()
+        shape = WebsocketClientPolicy(address).get_server_metadata()["inputs"].get(camera.KEY)
+        with closing(camera.Camera(world, shape[0])) if shape else nullcontext() as front:
+            return from_each_start(
+                address, count, lambda start, client: attempt(world, FIRST_START + start, client, front)
+            )
+
     sources = [Path(__file__).with_name(name) for name in ("rollout.py", "world.py", "camera.py")]
-    with ExitStack() as cameras:
-
-        @cache
-        def front(side: int) -> camera.Camera:
-            return cameras.enter_context(closing(camera.Camera(world, side)))
-
-        def attempt_from(start: int, client: WebsocketClientPolicy) -> Rollout:
-            shape = client.get_server_metadata()["inputs"].get(camera.KEY)
-            return attempt(world, FIRST_START + start, client, front(shape[0]) if shape else None)
-
-        return cached(task, policy, sources, count, attempt_from)
+    return cached(task, policy, sources, count, attempts)
 
 
 def attempt(world: World, seed: int, client: WebsocketClientPolicy, front: camera.Camera | None) -> Rollout:
