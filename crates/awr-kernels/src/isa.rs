@@ -15,7 +15,10 @@ pub(crate) enum Isa {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx2Vnni,
-    /// With VNNI, which only the first generation lacks.
+    /// The first generation of AVX-512.
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bw,
+    /// With VNNI.
     #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "x86_64")]
@@ -30,13 +33,15 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         use std::arch::is_x86_feature_detected as has;
         let avx2 = has!("avx2") && has!("fma");
-        let avx512 = avx2 && has!("avx512bw") && has!("avx512vl") && has!("avx512dq") && has!("avx512vnni");
+        let wide = avx2 && has!("avx512bw") && has!("avx512vl") && has!("avx512dq");
+        let avx512 = wide && has!("avx512vnni");
         let bf16 = avx512 && has!("avx512bf16");
         let amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
         let levels = [
             (Self::Portable, true),
             (Self::Avx2, avx2),
             (Self::Avx2Vnni, avx2 && has!("avxvnni")),
+            (Self::Avx512Bw, wide),
             (Self::Avx512, avx512),
             (Self::Avx512Bf16, bf16),
             (Self::Zen, bf16 && amd),
@@ -106,7 +111,7 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
         match Isa::best() {
             Isa::Portable => work(),
             Isa::Avx2 | Isa::Avx2Vnni => unsafe { avx2(work) },
-            Isa::Avx512 | Isa::Avx512Bf16 | Isa::Zen => unsafe { avx512(work) },
+            Isa::Avx512Bw | Isa::Avx512 | Isa::Avx512Bf16 | Isa::Zen => unsafe { avx512(work) },
         }
     }
     #[cfg(not(target_arch = "x86_64"))]

@@ -42,7 +42,7 @@ impl Precision {
             #[cfg(target_arch = "x86_64")]
             Self::Int16 => Isa::best() >= Isa::Avx2,
             #[cfg(target_arch = "x86_64")]
-            Self::Int8 => Isa::best() >= Isa::Avx2Vnni,
+            Self::Int8 => Isa::best() >= Isa::Avx2Vnni && Isa::best() != Isa::Avx512Bw,
             #[cfg(not(target_arch = "x86_64"))]
             _ => self == Self::Int8 && Isa::best() != Isa::Portable,
         };

@@ -19,7 +19,7 @@ pub(crate) fn rotate(isa: Isa, values: &[f32], rotated: &mut [f32]) {
     match isa {
         // SAFETY: such an `Isa` vouches for these instructions.
         #[cfg(target_arch = "x86_64")]
-        _ if isa >= Isa::Avx512 => unsafe { avx512(blocks, outs) },
+        _ if isa >= Isa::Avx512Bw => unsafe { avx512(blocks, outs) },
         #[cfg(target_arch = "x86_64")]
         _ if isa >= Isa::Avx2 => unsafe { avx2(blocks, outs) },
         _ => {

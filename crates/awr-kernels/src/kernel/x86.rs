@@ -20,9 +20,13 @@ pub(super) unsafe fn multiply(tile: &mut Tile, isa: Isa, precision: Precision) {
     unsafe fn avx2_vnni<const PRECISION: u8>(tile: &mut Tile) {
         unsafe { tile.panel_by_panel::<Avx2<PRECISION, true>>() }
     }
-    #[target_feature(enable = "avx512f,avx512vnni")]
+    #[target_feature(enable = "avx512f,avx512bw")]
     unsafe fn avx512<const PRECISION: u8>(tile: &mut Tile) {
         unsafe { all_panels::<Avx512<PRECISION, false>>(tile) }
+    }
+    #[target_feature(enable = "avx512f,avx512vnni")]
+    unsafe fn avx512_vnni<const PRECISION: u8>(tile: &mut Tile) {
+        unsafe { all_panels::<Avx512<PRECISION, true>>(tile) }
     }
     #[target_feature(enable = "avx512f,avx512bf16")]
     unsafe fn avx512_bf16(tile: &mut Tile) {
@@ -33,14 +37,15 @@ pub(super) unsafe fn multiply(tile: &mut Tile, isa: Isa, precision: Precision) {
             (Isa::Avx2 | Isa::Avx2Vnni, Precision::F32) => avx2::<F32>(tile),
             (Isa::Avx2 | Isa::Avx2Vnni, Precision::Bf16) => avx2::<BF16>(tile),
             (Isa::Avx2, Precision::Int16) => avx2::<INT16>(tile),
-            (Isa::Avx2, Precision::Int8) => avx2::<INT8>(tile),
+            (Isa::Avx2 | Isa::Avx512Bw, Precision::Int8) => avx2::<INT8>(tile),
             (Isa::Avx2Vnni, Precision::Int16) => avx2_vnni::<INT16>(tile),
             (Isa::Avx2Vnni, Precision::Int8) => avx2_vnni::<INT8>(tile),
             (Isa::Avx512Bf16 | Isa::Zen, Precision::Bf16) => avx512_bf16(tile),
             (_, Precision::F32) => avx512::<F32>(tile),
             (_, Precision::Bf16) => avx512::<BF16>(tile),
-            (_, Precision::Int16) => avx512::<INT16>(tile),
-            (_, Precision::Int8) => avx512::<INT8>(tile),
+            (Isa::Avx512Bw, Precision::Int16) => avx512::<INT16>(tile),
+            (_, Precision::Int16) => avx512_vnni::<INT16>(tile),
+            (_, Precision::Int8) => avx512_vnni::<INT8>(tile),
         }
     }
 }
@@ -114,10 +119,11 @@ impl<const PRECISION: u8, const VNNI: bool> Vector for Avx2<PRECISION, VNNI> {
     }
 }
 
+/// `HAS_DOT` is whether there is an instruction for this precision's dot products. `INT8` needs it.
 #[derive(Clone, Copy)]
-struct Avx512<const PRECISION: u8, const HAS_BF16: bool>(__m512);
+struct Avx512<const PRECISION: u8, const HAS_DOT: bool>(__m512);
 
-impl<const PRECISION: u8, const HAS_BF16: bool> Vector for Avx512<PRECISION, HAS_BF16> {
+impl<const PRECISION: u8, const HAS_DOT: bool> Vector for Avx512<PRECISION, HAS_DOT> {
     #[inline(always)]
     unsafe fn load(line: Line) -> Self {
         Self(unsafe { transmute::<Line, __m512>(line) })
@@ -134,7 +140,7 @@ impl<const PRECISION: u8, const HAS_BF16: bool> Vector for Avx512<PRECISION, HAS
             let (a, b) = (_mm512_set1_epi32(word as i32), _mm512_castps_si512(columns.0));
             Self(match PRECISION {
                 F32 => _mm512_fmadd_ps(_mm512_castsi512_ps(a), columns.0, self.0),
-                BF16 if HAS_BF16 => {
+                BF16 if HAS_DOT => {
                     let [a, b] = transmute::<[__m512i; 2], [__m512bh; 2]>([a, b]);
                     _mm512_dpbf16_ps(self.0, b, a)
                 }
@@ -147,6 +153,9 @@ impl<const PRECISION: u8, const HAS_BF16: bool> Vector for Avx512<PRECISION, HAS
                         _mm512_slli_epi32(b, 16),
                     ]);
                     _mm512_fmadd_ps(a_low, b_low, _mm512_fmadd_ps(a_high, b_high, self.0))
+                }
+                INT16 if !HAS_DOT => {
+                    _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(self.0), _mm512_madd_epi16(a, b)))
                 }
                 INT16 => _mm512_castsi512_ps(_mm512_dpwssd_epi32(_mm512_castps_si512(self.0), b, a)),
                 _ => _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(self.0), b, a)),
