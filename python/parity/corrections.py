@@ -24,7 +24,7 @@ SOURCES, CHUNK = [2, 6, 10], 8
 
 def write(folder: Path, frames: range, taken_over: range) -> None:
     features = FEATURES | {"intervention": {"dtype": "bool", "shape": (1,), "names": None}}
-    with writing(folder, 10, features, [KEY], 192, robot="so101_follower") as dataset:
+    with writing(folder, 10, features, [KEY], (192, 192, 3), robot="so101_follower") as dataset:
         for episode in SOURCES:
             source = LeRobotDataset("local/demo", root=DEMO, episodes=[episode], video_backend="pyav")
             for frame in frames:

@@ -25,5 +25,5 @@ def run() -> Iterator[Result]:
     want = torch.cat([states[layer].flatten() for layer in LAYERS])
     with tempfile.NamedTemporaryFile(suffix=".png") as file:
         image.save(file.name)
-        got = json.loads(execute("dinov2", MODEL, file.name, *LAYERS).stdout)
+        got = json.loads(execute("encode", MODEL, file.name, *LAYERS).stdout)
     yield parity("dinov2", distance(got, want) / want.abs().max(), 1e-4)

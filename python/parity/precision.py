@@ -43,7 +43,8 @@ def action_changes(folder: Path) -> dict[str, np.ndarray]:
     rows = json.loads((folder / "rows.json").read_text())
     unseen = [i for i, row in enumerate(rows) if row["episode_index"] == rows[-1]["episode_index"]]
     seen = f"0-{rows[unseen[0] - 1]['episode_index']}"
-    options = ["--config", "demo", "--arms", "bc", "--episodes", seen, "--out", folder / "run"]
+    options = ["--config", "demo", "--policy", "smolvla", "--steps", 1600, "--batch-size", 32]
+    options += ["--arms", "bc", "--episodes", seen, "--out", folder / "run"]
     execute("awr", "train", dataset, *options)
 
     in_f32, in_bf16 = Stock(policy, f32=True), Stock(policy, f32=False)

@@ -77,11 +77,17 @@ class Arm:
 
     def goals(self, server: Server) -> Iterator[np.ndarray]:
         """Asks for each chunk `lead` steps before the last one ends, and skips the `lead` steps of it that
-        have passed by then. The arm waits only for a reply that takes longer than those steps."""
+        have passed by then. The arm waits only for a reply that takes longer than those steps.
+        Where the last chunk had steps to spare, the new one fades in from them."""
         (horizon, _), executed = server.metadata["actions"], server.metadata["n_action_steps"]
         lead, reply = 0, server.request(self.observe(), self.options.deadline)
+        spare = np.empty((0, len(self.joints)))
         while True:
-            chunk = reply.result()[lead : lead + executed]
+            steps = reply.result()[lead:].copy()
+            fade = min(len(spare), len(steps), horizon // 4)
+            share = np.arange(1, fade + 1)[:, None] / (fade + 1)
+            steps[:fade] = spare[:fade] + share * (steps[:fade] - spare[:fade])
+            chunk, spare = steps[:executed], steps[executed:]
             lead = min(
                 math.ceil(LATENCY_MARGIN * server.latency * self.options.fps), len(chunk), horizon // 2
             )

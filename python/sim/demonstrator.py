@@ -22,6 +22,8 @@ class Demonstrator:
         self.random = np.random.default_rng(seed)
         self.point, self.joints, self.jaw = world.gripper(), world.joints()[:5], OPEN
         self.flaws: list[str] = []
+        # Durations below are in tenths of a second.
+        self.pace = world.look.fps // 10
 
     def actions(self) -> Actions:
         world = self.world
@@ -55,12 +57,13 @@ class Demonstrator:
     def move(self, point: np.ndarray, jaw: float, flawed: bool = False, steps: int | None = None) -> Actions:
         start, start_jaw = self.point, self.jaw
         steps = steps or max(3, int(np.linalg.norm(point - start) / self.random.uniform(0.009, 0.013)))
+        steps *= self.pace
         for step in range(1, steps + 1):
             self.point = start + (point - start) * step / steps
             self.jaw = start_jaw + (jaw - start_jaw) * step / steps
             yield self.action(), flawed
         if self.happens("pause"):
-            for _ in range(self.random.integers(5, 16)):
+            for _ in range(self.pace * self.random.integers(5, 16)):
                 yield self.action(), True
 
     def action(self) -> np.ndarray:

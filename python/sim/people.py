@@ -23,6 +23,7 @@ DEMONSTRATIONS = {
     "operator-a": "so100/operator-a.npz",
     "operator-b": "so100/operator-b.npz",
     "pusht": "pusht/demos.npz",
+    "pusht-camera": "pusht/demos.npz",
 }
 
 
@@ -38,11 +39,13 @@ class People:
         return importlib.import_module("study")
 
     def world(self) -> Any:
-        return self.study.PushT() if self.name == "pusht" else self.study.So100()
+        return self.study.PushT() if self.name.startswith("pusht") else self.study.So100()
 
     def config(self, scoring: Path) -> Path:
         """It trains with its own settings, and is annotated as every study is."""
         tables = tomllib.loads((self.folder / DEMONSTRATIONS[self.name]).with_name("awr.toml").read_text())
+        if self.name.endswith("-camera"):
+            tables = {"compact": {"use_environment_state": False}}
         tables["annotate"] = tomllib.loads(scoring.read_text()).get("annotate", {})
         lines = [
             f"{table}.{key} = {json.dumps(value)}\n"
@@ -65,13 +68,12 @@ class People:
         return cached(self.name, policy, sorted(self.folder.glob("*.py")), count, attempts)
 
     def dataset(self) -> Path:
-        if not (HOME / self.name / "meta/info.json").exists():
+        folder = HOME / self.name.removesuffix("-camera")
+        if not (folder / "meta/info.json").exists():
             world = self.world()
             if hasattr(world, "model"):
                 coarsen_meshes(world.model)
-            self.study.write_dataset(
-                HOME / self.name, world, dict(np.load(self.folder / DEMONSTRATIONS[self.name]))
-            )
+            self.study.write_dataset(folder, world, dict(np.load(self.folder / DEMONSTRATIONS[self.name])))
             if renderer := getattr(world, "renderer", None):
                 renderer.close()
-        return HOME / self.name
+        return folder

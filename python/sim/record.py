@@ -13,7 +13,8 @@ import numpy as np
 
 from sim import camera
 from sim.demonstrator import Demonstrator
-from sim.world import FPS, WORLDS
+from sim.scenes import SCENES
+from sim.world import WORLDS
 
 JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 ANGLES = {"dtype": "float32", "shape": (6,), "names": [f"{joint}.pos" for joint in JOINTS]}
@@ -32,9 +33,13 @@ class Recording:
     first_seed: int
     episodes: int = 50
     clean: bool = False
-    size: int = camera.SIZE
+    size: int | None = None
     crf: int = 30
+    codec: str = "libsvtav1"
     wrist: bool = False
+    scene: str = "plain"
+    # Whether the objects' positions are left out, as on a real table.
+    cameras_only: bool = False
 
 
 def truth_file(dataset: Path) -> Path:
@@ -52,9 +57,10 @@ def writing(
     fps: int,
     features: dict[str, Any],
     cameras: list[str],
-    size: int,
+    shape: tuple[int, ...],
     crf: int = Recording.crf,
     robot: str | None = None,
+    codec: str = Recording.codec,
 ) -> Iterator[Any]:
     """A LeRobot dataset to add episodes to. `folder` appears only once it is whole."""
     # LeRobot takes seconds to import, and most runs find their datasets already recorded.
@@ -63,14 +69,14 @@ def writing(
 
     partial = folder.with_name(f"{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    video = {"dtype": "video", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
+    video = {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"]}
     dataset = LeRobotDataset.create(
         f"local/{folder.name}",
         fps,
         features | dict.fromkeys(cameras, video),
         root=partial,
         robot_type=robot,
-        rgb_encoder=RGBEncoderConfig(crf=crf),
+        rgb_encoder=RGBEncoderConfig(vcodec=codec, crf=crf, preset="superfast" if codec == "h264" else None),
         streaming_encoding=True,
         # A full queue drops frames, so let it hold any episode.
         encoder_queue_maxsize=10_000,
@@ -82,11 +88,14 @@ def writing(
 
 
 def record(folder: Path, recording: Recording) -> None:
-    world, truth = WORLDS[recording.task](), []
+    world, truth = WORLDS[recording.task](SCENES[recording.scene]), []
     cameras = [camera.KEY, camera.WRIST_KEY][: 1 + recording.wrist]
+    features = {key: it for key, it in FEATURES.items() if not (recording.cameras_only and "environment" in key)}
     with (
-        writing(folder, FPS, FEATURES, cameras, recording.size, recording.crf, "so101_follower") as dataset,
         closing(camera.Camera(world, recording.size)) as lens,
+        writing(
+            folder, world.look.fps, features, cameras, lens.frame().shape, recording.crf, "so101_follower", recording.codec
+        ) as dataset,
     ):
         for seed in range(recording.first_seed, recording.first_seed + recording.episodes):
             world.reset(seed)
@@ -95,7 +104,8 @@ def record(folder: Path, recording: Recording) -> None:
             for action, in_flaw in operator.actions():
                 frame = {key: lens.frame(key) for key in cameras}
                 frame["action"] = np.degrees(action.astype(np.float32))
-                dataset.add_frame({**frame, **world.observation(), "task": world.instruction})
+                frame |= {key: value for key, value in world.observation().items() if key in features}
+                dataset.add_frame({**frame, "task": world.instruction})
                 progress.append(round(world.progress(), 3))
                 flawed.append(int(in_flaw))
                 world.step(action)
@@ -113,8 +123,11 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--episodes", type=int, default=Recording.episodes)
     parser.add_argument("--clean", action="store_true", help="no pauses and no mistakes")
-    parser.add_argument("--size", type=int, default=Recording.size, help="the side of a frame, in pixels")
-    parser.add_argument("--crf", type=int, default=Recording.crf, help="AV1's quality; higher is smaller")
+    parser.add_argument("--size", type=int, help="square frames of this side, whatever the scene")
+    parser.add_argument("--scene", choices=SCENES, default=Recording.scene)
+    parser.add_argument("--cameras-only", action="store_true", help="without the objects' positions")
+    parser.add_argument("--crf", type=int, default=Recording.crf, help="the video's quality; higher is smaller")
+    parser.add_argument("--codec", choices=["libsvtav1", "h264"], default=Recording.codec)
     parser.add_argument("--wrist", action="store_true", help="with a second camera, on the wrist")
     options = vars(parser.parse_args())
     if (folder := options.pop("folder")).exists():

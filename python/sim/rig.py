@@ -36,7 +36,7 @@ CAMERAS: dict[str, dict[str, Any]] = {
     "front": {"source": "overhead_camera", "width": 72, "height": 96, "fps": FPS},
 }
 # Long enough to learn, or `awr train` prints no command.
-TRAINING = ["--config", "demo", "--steps", 300, "--batch-size", 8]
+TRAINING = ["--config", "demo", "--policy", "smolvla", "--steps", 300, "--batch-size", 8]
 ENVIRONMENT = "AwrRig-v0"
 HOME = tempfile.TemporaryDirectory(prefix="awr rig ")
 FOLDER = Path(HOME.name)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
@@ -12,7 +13,8 @@ from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from harness.binaries import serving
 from sim import camera
 from sim.runs import HOME, digest
-from sim.world import FPS, WORLDS, World
+from sim.scenes import SCENES
+from sim.world import WORLDS, World
 
 # No recording uses these seeds.
 FIRST_START = 20_000
@@ -58,32 +60,39 @@ def cached(
     return [Rollout(**fields) for fields in json.loads(kept.read_text())]
 
 
-def roll_out(task: str, policy: Path, count: int) -> list[Rollout]:
+def roll_out(task: str, policy: Path, count: int, scene: str = "plain") -> list[Rollout]:
     """One rollout from each of the first `count` starts."""
 
     def attempts(address: str) -> list[Rollout]:
-        world = WORLDS[task]()
-        shape = WebsocketClientPolicy(address).get_server_metadata()["inputs"].get(camera.KEY)
-        with closing(camera.Camera(world, shape[0])) if shape else nullcontext() as front:
+        world = WORLDS[task](SCENES[scene])
+        inputs = WebsocketClientPolicy(address).get_server_metadata()["inputs"]
+        shape = inputs.get(camera.KEY) or inputs.get(camera.WRIST_KEY)
+        with closing(camera.Camera(world, shape[1], shape[0])) if shape else nullcontext() as lens:
             return from_each_start(
-                address, count, lambda start, client: attempt(world, FIRST_START + start, client, front)
+                address, count, lambda start, client: attempt(world, FIRST_START + start, client, lens)
             )
 
-    sources = [Path(__file__).with_name(name) for name in ("rollout.py", "world.py", "camera.py")]
-    return cached(task, policy, sources, count, attempts)
+    names = ("rollout.py", "world.py", "camera.py", "clutter.py", "scenes.py")
+    return cached(f"{task}-{scene}", policy, [Path(__file__).with_name(it) for it in names], count, attempts)
 
 
-def attempt(world: World, seed: int, client: WebsocketClientPolicy, front: camera.Camera | None) -> Rollout:
+def attempt(
+    world: World, seed: int, client: Any, lens: camera.Camera | None, watch: Callable[[], None] = lambda: None
+) -> Rollout:
+    """`client` answers as openpi's does. On a cluttered table, the front camera has been nudged."""
     world.reset(seed)
-    metadata = client.get_server_metadata()
+    if lens and lens.clutter:
+        lens.nudge(seed)
+    metadata, fps = client.get_server_metadata(), world.look.fps
     steps, best = 0, 0.0
-    while steps < SECONDS * FPS:
-        seen = {**world.observation(), "prompt": world.instruction, camera.KEY: front and front.frame()}
-        chunk = client.infer({key: seen[key] for key in metadata["inputs"]})["actions"]
-        for action in chunk[: min(metadata["n_action_steps"], SECONDS * FPS - steps)]:
+    while steps < SECONDS * fps:
+        seen = {**world.observation(), "prompt": world.instruction}
+        asked = {key: lens.frame(key) if lens and key not in seen else seen[key] for key in metadata["inputs"]}
+        for action in client.infer(asked)["actions"][: min(metadata["n_action_steps"], SECONDS * fps - steps)]:
             world.step(np.radians(action))
             steps += 1
+            watch()
         if world.success():
-            return Rollout(1.0, steps / FPS)
+            return Rollout(1.0, steps / fps)
         best = max(best, world.share_done())
     return Rollout(best, None)

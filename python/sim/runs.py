@@ -14,6 +14,7 @@ from harness.binaries import ROOT, TARGET, binary
 
 HOME = TARGET / "closed-loop"
 CONFIG = ROOT / "configs/closed-loop.toml"
+FROM_CAMERAS = ROOT / "configs/closed-loop-cameras.toml"
 WITH_CURVES = ROOT / "configs/closed-loop-curves.toml"
 
 
@@ -44,7 +45,9 @@ class Run:
     def call(self, command: str, *flags: str) -> None:
         # Work is filed by what it depends on, so a run may have that of any other on the same episodes.
         for other in (HOME / "runs").glob(f"{self.dataset.name.partition('-')[0]}-*/*/*"):
-            for file in [*other.glob("annotations/**/*.json"), *other.glob("features/*/*.f32")]:
+            # Feature maps are large, so only a dataset's own runs share them.
+            maps = other.glob("features/*/*.bf16") if other.parents[1] == self.folder.parents[1] else []
+            for file in [*other.glob("annotations/**/*.json"), *other.glob("features/*/*.f32"), *maps]:
                 if not (own := self.folder / file.relative_to(other)).exists():
                     own.parent.mkdir(parents=True, exist_ok=True)
                     own.hardlink_to(file)

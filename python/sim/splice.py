@@ -46,7 +46,7 @@ def write(source: Path, info: dict, folder: Path) -> None:
         key: {"dtype": "float32", "shape": tuple(info["features"][key]["shape"]), "names": None}
         for key in JOINT_KEYS
     }
-    with writing(folder, info["fps"], features, [camera], SIZE) as dataset:
+    with writing(folder, info["fps"], features, [camera], (SIZE, SIZE, 3)) as dataset:
         for episode in lines(source / "meta/episodes.jsonl"):
             index = episode["episode_index"]
             names = {

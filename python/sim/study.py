@@ -17,7 +17,8 @@ from harness.binaries import binary
 from sim.people import DEMONSTRATIONS, People
 from sim.record import Recording, read_truth, record, truth_file
 from sim.rollout import Rollout, roll_out
-from sim.runs import CONFIG, HOME, Run, dataset_folder
+from sim.runs import CONFIG, FROM_CAMERAS, HOME, Run, dataset_folder
+from sim.scenes import SCENES
 from sim.world import WORLDS
 
 WEIGHTINGS = ["bc", "top-awr", "calibrated", "clock", "rabc", "filtered", "shuffled", "idle", "top-awr-raw"]
@@ -31,13 +32,23 @@ class Study:
     recordings: dict[str, Recording]
     weightings: list[str]
     labelled: list[str]
+    config: Path = CONFIG
 
 
-# The method's settings were chosen on other recordings than these.
+def filmed(scene: str, first_seed: int, codec: str = Recording.codec) -> Recording:
+    return Recording("place", first_seed, codec=codec, wrist=True, scene=scene, cameras_only=True)
+
+
+FILMED = {f"cameras-{n}": filmed("bare", 1000 * n) for n in (1, 2, 3)}
+# The camera policy's settings were chosen on `oak`, and no setting on any other of these.
 STUDIES = {
     "flawed": Study({f"flawed-{n}": Recording("place", 1000 * n) for n in (1, 2, 3)}, WEIGHTINGS, LABELLED),
     "clean": Study({"clean": Recording("place", 4000, clean=True)}, WEIGHTINGS[:3], []),
     "stack": Study({"stack": Recording("stack", 5000)}, RIVALS, ["calibrated", "filtered"]),
+    "cameras": Study(FILMED, RIVALS[:2], ["calibrated"], FROM_CAMERAS),
+    "front": Study(FILMED, RIVALS[:2], [], FROM_CAMERAS.with_stem("closed-loop-front")),
+    "oak": Study({"oak": filmed("oak", 6000)}, RIVALS[:2], ["calibrated"], FROM_CAMERAS),
+    "slate": Study({"slate": filmed("slate", 7000, "h264")}, RIVALS[:2], ["calibrated"], FROM_CAMERAS),
 }
 
 
@@ -54,14 +65,12 @@ def recorded(name: str, recording: Recording) -> Path:
     return folder
 
 
-def task_of(dataset: Path) -> str:
+def task_of(dataset: Path, scene: str) -> str:
     found = pq.read_table(dataset / "meta/tasks.parquet").to_pandas().index.tolist()
-    for task, world in WORLDS.items():
-        if found == [world.instruction]:
-            return task
-    sys.exit(
-        f"{dataset} has the tasks {found}; the simulator knows {[w.instruction for w in WORLDS.values()]}"
-    )
+    known = {world(SCENES[scene]).instruction: task for task, world in WORLDS.items()}
+    if len(found) != 1 or found[0] not in known:
+        sys.exit(f"{dataset} has the tasks {found}; the scene {scene} has {list(known)}")
+    return known[found[0]]
 
 
 def train(dataset: Path, config: Path, weightings: list[str], labelled: bool, seed: int) -> Path:
@@ -130,7 +139,8 @@ def main() -> None:
     parser.add_argument(
         "--human", type=Path, help="the folder of demonstrations by people, for their studies"
     )
-    parser.add_argument("--config", type=Path, default=CONFIG, help="awr's settings")
+    parser.add_argument("--config", type=Path, help="awr's settings, in place of the study's own")
+    parser.add_argument("--scene", choices=SCENES, default="plain", help="the one that DATASET shows")
     args = parser.parse_args()
     if unknown := set(args.arms or []) - set(WEIGHTINGS):
         parser.error(f"no weighting {', '.join(unknown)}; choose from {', '.join(WEIGHTINGS)}")
@@ -147,8 +157,11 @@ def main() -> None:
     else:
         studies = {name: study for name, study in STUDIES.items() if args.study in (None, name)}
     for name, study in studies.items():
-        datasets = [recorded(*named) for named in study.recordings.items()] or [args.dataset]
-        subjects = [Subject(it, args.config, partial(roll_out, task_of(it))) for it in datasets]
+        scenes = {recorded(*named): named[1].scene for named in study.recordings.items()}
+        subjects = [
+            Subject(it, args.config or study.config, partial(roll_out, task_of(it, scene), scene=scene))
+            for it, scene in (scenes or {args.dataset: args.scene}).items()
+        ]
         report(name, subjects, study.weightings, False, args)
         report(name, subjects, study.labelled, True, args)
     for name in DEMONSTRATIONS if args.human and not args.dataset else []:
@@ -156,7 +169,7 @@ def main() -> None:
             people = People(args.human, name)
             report(
                 name,
-                [Subject(people.dataset(), people.config(args.config), people.roll_out)],
+                [Subject(people.dataset(), people.config(args.config or CONFIG), people.roll_out)],
                 RIVALS,
                 False,
                 args,

@@ -1,15 +1,19 @@
 """The arm, the table and the two tasks. Lengths are in metres and joints in radians."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import mujoco
 import numpy as np
+from so101_nexus import object_slots
 from so101_nexus.config import PickAndPlaceConfig, StackCubeConfig
 from so101_nexus.mujoco.pick_and_place import PickAndPlaceEnv
 from so101_nexus.mujoco.stack_cube import StackCubeEnv
 
-FPS = 10
+from sim.scenes import SCENES, Scene
+
 OPEN, SHUT = 0.6, -0.1
 PAN_AXIS = np.array([0.039, 0.0])
 HOME = np.array([0.2, 0.0, 0.09])
@@ -20,18 +24,30 @@ SPAWN: dict[str, Any] = {
     "spawn_angle_half_range_deg": 35,
     "terminate_on_success": False,
 }
+TABLE = """<asset><texture name="table" type="2d" builtin="flat" width="512" height="512"/>
+<material name="table" texture="table" texuniform="true" texrepeat="3 3" specular="0"/></asset></mujoco>"""
+
+
+def with_table(make: Callable[[], Any]) -> Any:
+    """An environment whose model has a texture to spare, which its makers have no option for."""
+    build = object_slots.build_object_scene_xml
+    with patch.object(
+        object_slots, build.__name__, lambda *args, **more: build(*args, **more).replace("</mujoco>", TABLE)
+    ):
+        return make()
 
 
 class World(ABC):
-    """A red cube that has to reach a target."""
+    """A cube that has to reach a target."""
 
-    instruction: str
     target_height: float
 
-    def __init__(self, scene: Any, cubes: list[int]) -> None:
-        """`cubes` holds each cube's address in `qpos`, the red one first."""
-        self.scene, self.cubes = scene, cubes
-        self.model, self.data = scene.model, scene.data
+    def __init__(self, look: Scene, instruction: str, scene: Any, cubes: list[int]) -> None:
+        """`cubes` holds each cube's address in `qpos`, first the one that is moved."""
+        self.look, self.instruction, self.scene, self.cubes = look, instruction, scene, cubes
+        self.model, self.data, self.seed = scene.model, scene.data, 0
+        self.substeps = round(1 / look.fps / self.model.opt.timestep)
+        self.model.opt.timestep = 1 / look.fps / self.substeps
         self.scratch = mujoco.MjData(self.model)
         self.site = self.model.site("gripperframe").id
 
@@ -43,6 +59,7 @@ class World(ABC):
     def at_rest_on_target(self) -> bool: ...
 
     def reset(self, seed: int) -> None:
+        self.seed = seed
         self.scene.reset(seed=seed)
         # Cubes face the arm, so that no grasp needs the wrist rolled.
         for address in self.cubes:
@@ -56,7 +73,7 @@ class World(ABC):
 
     def step(self, action: np.ndarray) -> None:
         self.data.ctrl[:6] = action
-        mujoco.mj_step(self.model, self.data, nstep=round(1 / FPS / self.model.opt.timestep))
+        mujoco.mj_step(self.model, self.data, nstep=self.substeps)
 
     def joints_for(self, point: np.ndarray, guess: np.ndarray) -> np.ndarray:
         """Damped least-squares inverse kinematics: the gripper at `point`, pointing down if it can."""
@@ -126,12 +143,14 @@ class World(ABC):
 
 
 class Place(World):
-    instruction = "Put the red cube on the blue circle"
     target_height = 0.0
 
-    def __init__(self) -> None:
-        scene = PickAndPlaceEnv(PickAndPlaceConfig(min_object_target_separation=0.09, **SPAWN))
-        super().__init__(scene, [scene._slots[0].qpos_addr])
+    def __init__(self, look: Scene = SCENES["plain"]) -> None:
+        colours = {"cube_colors": look.cube, "target_colors": look.target}
+        config = PickAndPlaceConfig(min_object_target_separation=0.09, **colours, **SPAWN)
+        scene = with_table(lambda: PickAndPlaceEnv(config))
+        instruction = f"Put the {look.cube} cube on the {look.target} circle"
+        super().__init__(look, instruction, scene, [scene._slots[0].qpos_addr])
 
     def target(self) -> np.ndarray:
         return self.scene._get_target_pos()[:2]
@@ -141,11 +160,11 @@ class Place(World):
 
 
 class Stack(World):
-    instruction = "Stack the red cube on the blue cube"
-
-    def __init__(self) -> None:
-        scene = StackCubeEnv(StackCubeConfig(min_cube_separation=0.06, **SPAWN))
-        super().__init__(scene, [scene._slot_a.qpos_addr, scene._slot_b.qpos_addr])
+    def __init__(self, look: Scene = SCENES["plain"]) -> None:
+        colours = {"cube_a_colors": look.cube, "cube_b_colors": look.target}
+        scene = with_table(lambda: StackCubeEnv(StackCubeConfig(min_cube_separation=0.06, **colours, **SPAWN)))
+        instruction = f"Stack the {look.cube} cube on the {look.target} cube"
+        super().__init__(look, instruction, scene, [scene._slot_a.qpos_addr, scene._slot_b.qpos_addr])
         self.target_height = 2 * scene.cube_half_size
 
     def target(self) -> np.ndarray:

@@ -11,7 +11,7 @@ use twox_hash::XxHash64;
 /// Written as sixteen hex digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Digest(pub(crate) u64);
+pub struct Digest(pub u64);
 
 impl Digest {
     pub fn of<T: Pod>(values: &[T]) -> Self {

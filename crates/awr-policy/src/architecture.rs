@@ -15,6 +15,14 @@ use crate::{network::Network, optimizer::Optimizer, parameters::Builder};
 /// Settings by name, as a config has them.
 pub type Fields = Map<String, Value>;
 
+/// What a policy's defaults may depend on.
+#[derive(Clone, Copy, Default)]
+pub struct DataSummary {
+    pub fps: f64,
+    pub has_cameras: bool,
+    pub has_environment_state: bool,
+}
+
 /// What holds for a policy whatever its settings.
 pub struct PolicyInfo {
     pub name: &'static str,
@@ -23,11 +31,14 @@ pub struct PolicyInfo {
     /// Whether it can only start from a checkpoint.
     pub needs_base: bool,
     pub acting: Role,
+    /// Otherwise LeRobot needs our plugin.
     pub in_lerobot: bool,
     /// Of a usual run, as is the batch size.
     pub steps: usize,
     pub batch_size: usize,
     pub(crate) optimizer: Optimizer,
+    /// The defaults that depend on the data, and on the settings that are given.
+    pub(crate) defaults_for: fn(DataSummary, &Fields) -> Fields,
     /// The settings that shape the weights, which training from a checkpoint cannot change.
     pub(crate) shaping: &'static [&'static str],
     /// The settings that name another model. The same model may go by another name, such as a folder's.
@@ -46,6 +57,12 @@ pub enum EncoderSpec {
     Dinov2 {
         model: String,
         size: usize,
+    },
+    ResNet {
+        model: String,
+        size: usize,
+        /// The strength with which each frame is [`crate::relight`]ed for training.
+        lighting: f32,
     },
     SmolVlm {
         model: String,
@@ -67,7 +84,7 @@ impl EncoderSpec {
     /// The side of the images that it takes.
     pub fn size(&self) -> usize {
         match self {
-            Self::Dinov2 { size, .. } | Self::SmolVlm { size, .. } => *size,
+            Self::Dinov2 { size, .. } | Self::ResNet { size, .. } | Self::SmolVlm { size, .. } => *size,
             Self::PaliGemma { config, .. } => config.image_size,
         }
     }
@@ -89,6 +106,8 @@ pub struct Widths {
     pub state: usize,
     pub environment: usize,
     pub action: usize,
+    /// How many tasks are told apart by number.
+    pub tasks: usize,
 }
 
 /// A policy's own settings, and all that follows from them. They include `chunk_size` and `n_action_steps`;
@@ -109,6 +128,36 @@ pub trait Architecture: Send + Sync {
 
     fn uses_environment_state(&self) -> bool {
         false
+    }
+
+    /// Whether it is told which of the training set's tasks to do, by number.
+    fn numbers_tasks(&self) -> bool {
+        false
+    }
+
+    /// The frames from one predicted action to the next, and from one image that is trained on to the next.
+    fn stride(&self) -> usize {
+        1
+    }
+
+    /// The tokens and channels of each image, if the network takes them as a map, and as they are.
+    fn feature_map(&self) -> Option<[usize; 2]> {
+        None
+    }
+
+    /// How many noises and flow times each observation of a batch is trained with.
+    fn noise_draws(&self) -> usize {
+        1
+    }
+
+    /// Multiplies the noise that the sampler starts from.
+    fn temperature(&self) -> f32 {
+        1.
+    }
+
+    /// The steps and the batch size for so many frames, where [`PolicyInfo`]'s do not hold.
+    fn usual_run(&self, _frames: usize) -> Option<[usize; 2]> {
+        None
     }
 
     fn tokenizer(&self) -> Option<TokenizerSpec> {

@@ -1,4 +1,5 @@
 //! LeRobot's default image augmentation: torchvision's transforms on bytes, three of six at a time.
+//! Also a change of light, which is cheap enough for features that are cached.
 
 use rand::{Rng, RngExt, seq::index};
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,15 @@ impl Transform {
             Self::Sharpness(factor) => sharpen(pixels, width, factor),
             Self::Affine { degrees, shift } => turn_and_shift(pixels, width, degrees, shift),
         }
+    }
+}
+
+/// As under another lamp: brighter or darker by a factor of up to `exp(strength)`, and tinted a third as much.
+pub fn relight(rgb: &mut [u8], strength: f32, rng: &mut impl Rng) {
+    let brightness = rng.random_range(-1f32..1.);
+    let gains = [(); 3].map(|()| (strength * (brightness + rng.random_range(-1f32..1.) / 3.)).exp());
+    for pixel in rgb.as_chunks_mut::<3>().0 {
+        *pixel = [0, 1, 2].map(|c| (f32::from(pixel[c]) * gains[c] + 0.5) as u8);
     }
 }
 

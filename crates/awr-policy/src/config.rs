@@ -1,11 +1,11 @@
 //! A policy's `config.json`, in LeRobot's form.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    architecture::{Fields, Widths},
+    architecture::{Fields, Widths, fields_of},
     data::Camera,
     settings::PolicySettings,
 };
@@ -14,7 +14,7 @@ pub const STATE: &str = "observation.state";
 pub const ACTION: &str = "action";
 const ENVIRONMENT: &str = "observation.environment_state";
 /// Of a policy that LeRobot does not have.
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 
 /// What a policy takes and gives.
 #[derive(Clone)]
@@ -25,6 +25,18 @@ pub struct PolicyConfig {
     pub state_width: usize,
     pub environment_width: Option<usize>,
     pub action_width: usize,
+    pub recording: Recording,
+}
+
+/// What a policy that LeRobot does not have keeps of its dataset. Format 1 has none of it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recording {
+    pub fps: Option<f64>,
+    /// LeRobot puts a robot's joints in this order.
+    pub action_feature_names: Vec<String>,
+    /// Those that it tells apart, in the order of their numbers. None, if there was only one.
+    pub tasks: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -88,7 +100,9 @@ impl PolicyConfig {
         }
         let state_width = state.with_context(|| format!("it declares no {STATE}"))?;
         let action_width = action.with_context(|| format!("it declares no {ACTION}"))?;
-        Ok(Self { settings, cameras, state_width, environment_width, action_width })
+        let recording =
+            if settings.info().in_lerobot { Recording::default() } else { Recording::deserialize(&config)? };
+        Ok(Self { settings, cameras, state_width, environment_width, action_width, recording })
     }
 
     /// With this many image `features` in a frame.
@@ -99,6 +113,7 @@ impl PolicyConfig {
             state: self.state_width,
             environment: self.environment_width.unwrap_or(0),
             action: self.action_width,
+            tasks: self.recording.tasks.len(),
         }
     }
 
@@ -121,10 +136,12 @@ impl PolicyConfig {
         self.settings.architecture.export_config(&mut config);
         config.insert("input_features".into(), self.input_features().into());
         config.insert("output_features".into(), self.output_features().into());
-        match self.settings.info().in_lerobot {
-            true => config.insert("normalization_mapping".into(), normalization_mapping()),
-            false => config.insert("format_version".into(), FORMAT_VERSION.into()),
-        };
+        if self.settings.info().in_lerobot {
+            config.insert("normalization_mapping".into(), normalization_mapping());
+        } else {
+            config.extend(fields_of(&self.recording));
+            config.insert("format_version".into(), FORMAT_VERSION.into());
+        }
         config
     }
 }

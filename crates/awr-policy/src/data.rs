@@ -7,6 +7,8 @@ use awr_core::Array2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::{chunk::Chunking, config::Recording};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Camera {
     /// Such as `observation.images.front`.
@@ -23,6 +25,10 @@ pub struct ImageFeatures {
     /// Per camera.
     pub tokens: usize,
     pub width: usize,
+    /// Whether each camera moves with the arm.
+    pub on_arm: Vec<bool>,
+    /// Only every so many frames of an episode have features, from its first.
+    pub stride: usize,
     pub augmented: bool,
     /// A digest of the videos. A run whose videos have changed does not resume.
     pub source: String,
@@ -55,7 +61,7 @@ pub struct TrainingSet {
     pub environment_state: Option<Array2>,
     /// For notes; may be empty.
     pub state_names: Vec<String>,
-    pub action_names: Vec<String>,
+    pub recording: Recording,
     /// The rows of each episode that is trained on.
     pub episodes: Vec<Range<usize>>,
     pub held_out: Vec<Range<usize>>,
@@ -97,8 +103,8 @@ impl Frame {
     }
 
     /// The rows of the chunk that starts here. Past the stretch's end its last action repeats.
-    pub fn chunk(self, steps: usize) -> impl Iterator<Item = usize> {
-        (self.row..self.row + steps).map(move |row| row.min(self.end - 1))
+    pub fn chunk(self, chunking: Chunking) -> impl Iterator<Item = usize> {
+        chunking.steps().map(move |step| (self.row + step).min(self.end - 1))
     }
 
     /// The row before, or this one if it is the first.
@@ -106,12 +112,23 @@ impl Frame {
         self.row.saturating_sub(1).max(self.start)
     }
 
-    pub fn valid_steps(self, steps: usize) -> usize {
-        steps.min(self.end - self.row)
+    pub fn valid_steps(self, chunking: Chunking) -> usize {
+        chunking.steps().take_while(|step| self.row + step < self.end).count()
     }
 }
 
 impl TrainingSet {
+    /// The frames of these episodes that a chunk can start from.
+    pub(crate) fn starts(&self, episodes: &[Range<usize>]) -> Vec<Frame> {
+        let stride = self.images.as_ref().map_or(1, |images| images.stride);
+        let of_episode = |rows: &Range<usize>| {
+            let mut frames = Frame::all(std::slice::from_ref(rows), &self.left_out);
+            frames.retain(|frame| (frame.row - rows.start).is_multiple_of(stride));
+            frames
+        };
+        episodes.iter().flat_map(of_episode).collect()
+    }
+
     /// Checks the data, and gives the frames to train on.
     pub(crate) fn frames(&mut self) -> Result<Vec<Frame>> {
         self.left_out.sort_unstable();
@@ -138,7 +155,7 @@ impl TrainingSet {
                 "an episode has rows {rows:?} of only {frames}"
             );
         }
-        let trained = Frame::all(&self.episodes, &self.left_out);
+        let trained = self.starts(&self.episodes);
         ensure!(
             !trained.is_empty(),
             "there are no frames to train on, as all those of the chosen episodes are left out; choose other episodes"

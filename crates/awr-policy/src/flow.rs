@@ -39,8 +39,8 @@ pub fn sample(v: &Velocity, noise: Tensor<2>, steps: usize) -> Tensor<2> {
     })
 }
 
-pub fn draw_noise(rng: &mut impl Rng, len: usize) -> Vec<f32> {
-    rng.sample_iter(StandardNormal).take(len).collect()
+pub fn draw_noise(rng: &mut impl Rng, len: usize, temperature: f32) -> Vec<f32> {
+    rng.sample_iter(StandardNormal).take(len).map(|value: f32| temperature * value).collect()
 }
 
 /// Beta(1.5, 1), which favours noisy chunks, kept a little above 0.

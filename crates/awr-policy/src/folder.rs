@@ -60,7 +60,7 @@ pub fn fetch_statistics(folder: &Path, fetch: impl Fn(&str) -> Result<()>) -> Re
 pub fn read_normalizer(folder: &Path, config: &mut PolicyConfig) -> Result<Normalizer> {
     let (normalizer, steps): (Normalizer, _) = match config.settings.info().in_lerobot {
         true => (processors::read(folder, config)?, 1),
-        false => (read_json(&folder.join(UNITS))?, config.settings.chunk_size()),
+        false => (read_json(&folder.join(UNITS))?, config.settings.chunking().knots()),
     };
     let fits = normalizer.fits(config.widths(normalizer.features.mean.len()), steps);
     ensure!(fits, "the statistics in {} do not fit its {CONFIG}; export the policy again", folder.display());

@@ -3,8 +3,10 @@
 //! Features, tokens and weights arrive as plain arrays. `flow.rs` has the loss and the sampler,
 //! `train/trainer.rs` the training step, and `policies/` a file per policy.
 
+mod appearance;
 mod architecture;
 mod augment;
+mod chunk;
 mod config;
 mod data;
 mod flow;
@@ -22,13 +24,16 @@ mod processors;
 mod settings;
 mod train;
 
-pub use architecture::{EncoderSpec, PolicyInfo, TokenizerSpec};
-pub use augment::Transform;
-pub use config::PolicyConfig;
+pub use architecture::{DataSummary, EncoderSpec, PolicyInfo, TokenizerSpec};
+pub use augment::{Transform, relight};
+pub use config::{PolicyConfig, Recording};
 pub use data::{Camera, ImageFeatures, TrainingSet, Weighting};
 pub use folder::fetch_statistics;
 pub use limits::Limits;
 pub use ops::check_device;
 pub use policy::{Observation, Policy};
 pub use settings::{PolicySettings, policy_names};
-pub use train::{Batch, Estimate, Evaluation, Resumed, Start, Step, TrainSettings, Trainer, WeightingStep};
+pub use train::{
+    Batch, Estimate, Evaluation, Resumed, Start, Step, TrainSettings, Trainer, WeightingStep,
+    trained_settings,
+};

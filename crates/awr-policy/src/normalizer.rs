@@ -1,13 +1,14 @@
 //! From the robot's units to the network's and back. Each map has its inverse beside it.
 
-use anyhow::Result;
 use awr_core::Array2;
 use awr_stats::Welford;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    appearance::Appearance,
     architecture::Widths,
-    data::{Frame, ImageFeatures, TrainingSet},
+    chunk::Chunking,
+    data::{Frame, TrainingSet},
     limits::{Limits, Ranges, ranges_of},
     network::Observations,
 };
@@ -19,8 +20,6 @@ pub const EPS: f64 = 1e-8;
 const FLOOR: f32 = 0.01;
 /// Where no range was stored, it is taken to reach this many deviations from the mean.
 const DEVIATIONS: f32 = 4.;
-/// The most frames that the statistics of image features are taken from.
-const FEATURE_FRAMES: usize = 2048;
 
 /// A mean and deviation per column, which repeat along whatever they are applied to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,12 +51,6 @@ impl Statistics {
 
     pub fn fit(table: &Array2, rows: &[usize]) -> Self {
         Self::of_rows(table, rows).floored()
-    }
-
-    pub fn of_features(images: &ImageFeatures, frames: &[Frame]) -> Result<Self> {
-        let some = frames.iter().map(|frame| frame.row).step_by(frames.len().div_ceil(FEATURE_FRAMES));
-        let features = images.select(&Vec::from_iter(some), &[])?;
-        Ok(Self::measure(features.width, features.values.chunks(features.width)).floored())
     }
 
     pub fn normalize(&self, values: &mut [f32]) {
@@ -102,6 +95,8 @@ pub struct Normalizer {
     pub relative: Vec<usize>,
     /// The first release stored none.
     pub limits: Option<Limits>,
+    #[serde(default)]
+    pub appearance: Appearance,
 }
 
 impl Normalizer {
@@ -115,15 +110,15 @@ impl Normalizer {
         Self { state, action, limits, ..Self::default() }
     }
 
-    /// Also the environment's state, and each of a chunk's `steps` apart. Image features are left to the caller.
-    pub fn per_step(data: &TrainingSet, frames: &[Frame], steps: usize) -> Self {
+    /// Also the environment's state, and each of a chunk's steps apart. Image features are left to the caller.
+    pub fn per_step(data: &TrainingSet, frames: &[Frame], chunking: Chunking) -> Self {
         let (rows, mut normalizer) = (Frame::rows(frames), Self::per_joint(data, frames));
         if let Some(environment) = &data.environment_state {
             normalizer.environment = Statistics::fit(environment, &rows);
         }
         normalizer.relative = joints_that_follow_the_state(data, &rows);
-        let chunks = frames.iter().map(|&frame| normalizer.relative_chunk(data, frame, steps));
-        normalizer.action = Statistics::measure(steps * data.action.width, chunks).floored();
+        let chunks = frames.iter().map(|&frame| normalizer.relative_chunk(data, frame, chunking));
+        normalizer.action = Statistics::measure(chunking.knots() * data.action.width, chunks).floored();
         normalizer
     }
 
@@ -163,16 +158,16 @@ impl Normalizer {
         }
     }
 
-    fn relative_chunk(&self, data: &TrainingSet, frame: Frame, steps: usize) -> Vec<f32> {
-        let mut chunk = Vec::with_capacity(steps * data.action.width);
-        frame.chunk(steps).for_each(|row| chunk.extend_from_slice(data.action.row(row)));
+    fn relative_chunk(&self, data: &TrainingSet, frame: Frame, chunking: Chunking) -> Vec<f32> {
+        let mut chunk = Vec::with_capacity(chunking.knots() * data.action.width);
+        frame.chunk(chunking).for_each(|row| chunk.extend_from_slice(data.action.row(row)));
         self.shift(&mut chunk, data.action.width, data.state.row(frame.row), -1.);
         chunk
     }
 
     /// The chunk that starts at a frame, as the network is to produce it: [steps, joints].
-    pub fn chunk(&self, data: &TrainingSet, frame: Frame, steps: usize) -> Vec<f32> {
-        let mut chunk = self.relative_chunk(data, frame, steps);
+    pub fn chunk(&self, data: &TrainingSet, frame: Frame, chunking: Chunking) -> Vec<f32> {
+        let mut chunk = self.relative_chunk(data, frame, chunking);
         self.action.normalize(&mut chunk);
         chunk
     }
@@ -201,9 +196,10 @@ pub fn joints_that_follow_the_state(data: &TrainingSet, rows: &[usize]) -> Vec<u
 /// Names the joints that hardly move.
 pub fn notes(data: &TrainingSet, frames: &[Frame]) -> Vec<String> {
     let (rows, mut notes) = (Frame::rows(frames), Vec::new());
-    for (kind, table, names) in
-        [("state", &data.state, &data.state_names), ("action", &data.action, &data.action_names)]
-    {
+    for (kind, table, names) in [
+        ("state", &data.state, &data.state_names),
+        ("action", &data.action, &data.recording.action_feature_names),
+    ] {
         let measured = Statistics::of_rows(table, &rows);
         for joint in (0..table.width).filter(|&joint| measured.std[joint] < measured.floor()) {
             let name = names.get(joint).cloned().unwrap_or_else(|| joint.to_string());

@@ -7,6 +7,7 @@ use awr_core::{Array2, Compute};
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 use crate::{
+    appearance::Appearance,
     config::PolicyConfig,
     flow, folder,
     limits::Limits,
@@ -43,6 +44,8 @@ impl Policy {
         let backend = Backend::all(compute, info.acting)?.remove(0);
         let mut builder = Builder::new(&backend, Some(Source::policy(folder, info.aliases)?), None);
         let network = architecture.build(&mut builder, config.widths(normalizer.features.mean.len()), vlm)?;
+        let is_whole = normalizer.appearance.fits(config.cameras.len(), network.sizes().features);
+        ensure!(is_whole, "the statistics in {} do not fit its cameras; export it again", folder.display());
         let ctx = ForwardContext { backend, parameters: builder.finish()?.1.into() };
         Ok(Self { config, normalizer, network, ctx })
     }
@@ -56,16 +59,29 @@ impl Policy {
         self.normalizer.limits(self.config.action_width)
     }
 
+    pub fn can_tell_cameras(&self) -> bool {
+        self.normalizer.appearance != Appearance::default()
+    }
+
+    /// The places of two cameras that each see what the other did in training.
+    pub fn swapped_cameras(&self, features: &[f32]) -> Option<[usize; 2]> {
+        self.normalizer.appearance.swapped(features)
+    }
+
     /// A row per step of the chunk.
     pub fn act(&self, observation: &Observation, seed: u64) -> Result<Array2> {
-        self.act_from(observation, &flow::draw_noise(&mut ChaCha8Rng::seed_from_u64(seed), self.noise_len()))
+        let temperature = self.config.settings.architecture.temperature();
+        self.act_from(
+            observation,
+            &flow::draw_noise(&mut ChaCha8Rng::seed_from_u64(seed), self.noise_len(), temperature),
+        )
     }
 
     fn noise_len(&self) -> usize {
-        self.config.settings.chunk_size() * self.network.sizes().action_width
+        self.config.settings.chunking().knots() * self.network.sizes().action_width
     }
 
-    /// [`Policy::act`] from given noise, [steps, padded action width].
+    /// [`Policy::act`] from given noise, [predicted steps, padded action width].
     pub fn act_from(&self, observation: &Observation, noise: &[f32]) -> Result<Array2> {
         let (config, sizes, backend) = (&self.config, self.network.sizes(), &self.ctx.backend);
         let row = |name: &str, values: &[f32], width: usize| {
@@ -80,8 +96,9 @@ impl Policy {
             environment: row("environment state", observation.environment_state, environment_width)?,
             features: row("image encoding", observation.features, sizes.features)?,
             tasks: vec![observation.task.to_vec()],
+            ..Observations::default()
         });
-        let (inputs, noise) = (self.network.lay_out(&observations)?, row("noise", noise, self.noise_len())?);
+        let (inputs, noise) = (self.network.lay_out(observations)?, row("noise", noise, self.noise_len())?);
         let chunk = backend.run(|| {
             let velocity = self.network.observe(backend, inputs)(self.ctx.clone());
             to_vec(&flow::sample(&velocity, backend.array(noise), config.settings.sampler_steps()))
@@ -92,6 +109,6 @@ impl Policy {
             actions.values.iter().all(|it| it.is_finite()),
             "the policy gave an action that is not finite"
         );
-        Ok(actions)
+        Ok(config.settings.chunking().interpolate(actions))
     }
 }

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    architecture::{Architecture, EncoderSpec, Fields, PolicyInfo, TokenizerSpec, fields_of},
+    architecture::{
+        Architecture, DataSummary, EncoderSpec, Fields, Parse, PolicyInfo, TokenizerSpec, fields_of,
+    },
+    chunk::Chunking,
     optimizer::Optimizer,
     policies::POLICIES,
 };
@@ -29,13 +32,35 @@ pub fn policy_names() -> Vec<&'static str> {
     POLICIES.iter().map(|(info, _)| info.name).collect()
 }
 
+fn find(name: &str) -> Result<(&'static PolicyInfo, Parse)> {
+    let found = POLICIES.iter().find(|(info, _)| info.name.eq_ignore_ascii_case(name.trim()));
+    found
+        .copied()
+        .with_context(|| format!("there is no policy {name:?}; choose {}", policy_names().join(", ")))
+}
+
+fn fields_in(info: &PolicyInfo, table: &Value) -> Result<Fields> {
+    let table =
+        Option::<Fields>::deserialize(table).with_context(|| format!("[{}] must be a table", info.name));
+    Ok(table?.unwrap_or_default())
+}
+
 impl PolicySettings {
+    /// As [`Self::new`], with the defaults that suit the data. Those of an `earlier` policy of this kind come first.
+    pub fn for_data(name: &str, table: &Value, data: DataSummary, earlier: Option<&Self>) -> Result<Self> {
+        let (info, _) = find(name)?;
+        let given = fields_in(info, table)?;
+        let mut fields = (info.defaults_for)(data, &given);
+        if let Some(earlier) = earlier.filter(|earlier| earlier.name() == info.name) {
+            fields.iter_mut().for_each(|(key, value)| value.clone_from(&earlier.fields[key]));
+        }
+        fields.extend(given);
+        Self::new(name, &fields.into())
+    }
+
     /// The defaults of the policy of this name, changed by `table`, which may be null.
     pub fn new(name: &str, table: &Value) -> Result<Self> {
-        let &(info, parse) = POLICIES
-            .iter()
-            .find(|(info, _)| info.name.eq_ignore_ascii_case(name.trim()))
-            .with_context(|| format!("there is no policy {name:?}; choose {}", policy_names().join(", ")))?;
+        let (info, parse) = find(name)?;
         let read = |given: &Fields| {
             let ((architecture, own), optimizer) = (parse(given)?, Optimizer::deserialize(given)?);
             let fields =
@@ -43,10 +68,8 @@ impl PolicySettings {
             anyhow::Ok(Self { info, architecture, optimizer, fields: fields.collect() })
         };
         let (name, mut settings) = (info.name, read(&fields_of(&info.optimizer))?);
-        let table =
-            Option::<Fields>::deserialize(table).with_context(|| format!("[{name}] must be a table"))?;
         // One at a time, so that an error can name its key.
-        for (key, value) in table.unwrap_or_default() {
+        for (key, value) in fields_in(info, table)? {
             if key == TYPE || settings.fields.insert(key.clone(), value.clone()).is_none() {
                 let known: Vec<_> =
                     settings.fields.keys().skip(1).filter(|known| **known != key).cloned().collect();
@@ -83,6 +106,20 @@ impl PolicySettings {
     /// How many actions of a chunk the robot executes.
     pub fn n_action_steps(&self) -> usize {
         self.count("n_action_steps")
+    }
+
+    /// The frames from one image that is trained on to the next.
+    pub fn stride(&self) -> usize {
+        self.architecture.stride()
+    }
+
+    pub(crate) fn chunking(&self) -> Chunking {
+        Chunking { size: self.chunk_size(), stride: self.stride() }
+    }
+
+    /// Whether, with several tasks, it is told which by its place in [`crate::Recording::tasks`].
+    pub fn numbers_tasks(&self) -> bool {
+        self.architecture.numbers_tasks()
     }
 
     pub(crate) fn sampler_steps(&self) -> usize {

@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use awr_core::{Device, PrecisionPolicy};
-use awr_policy::PolicySettings;
 pub use awr_policy::policy_names;
+use awr_policy::{DataSummary, PolicySettings};
 use awr_reward::{Available, Needs, RewardSettings, Weighting};
 use awr_vlm::remote;
 use serde::{Deserialize, Serialize};
@@ -122,7 +122,7 @@ impl Config {
         for (key, table) in &config.policies {
             let keys = || [&KEYS[..], &policy_names()].concat().join(", ");
             ensure!(policy_names().contains(&&key[..]), "{}: `{key}` is none of {}", unusable(), keys());
-            PolicySettings::new(key, table).with_context(unusable)?;
+            PolicySettings::for_data(key, table, DataSummary::default(), None).with_context(unusable)?;
         }
         config.remote().with_context(unusable)?;
         Ok(Self { name: name.to_string(), ..config })
@@ -189,7 +189,7 @@ impl Config {
         ensure!(self.dataset.episodes != Some(Episodes::Only(Ids::default())), "--episodes is empty");
         ensure!(self.train.snapshots.is_none_or(|count| count <= 100), "snapshots may be at most 100");
         let weightings = self.weightings();
-        self.policy()?;
+        self.train.policy.iter().try_for_each(|name| PolicySettings::new(name, &Value::Null).map(drop))?;
         ensure!(!weightings.is_empty(), "--arms is empty; name at least one, such as bc");
         if let Some(i) = (0..weightings.len()).find(|&i| weightings[..i].contains(&weightings[i])) {
             bail!("--arms names {} twice", weightings[i]);
@@ -235,11 +235,6 @@ impl Config {
         } else {
             &Weighting::WITHOUT_MODEL
         })
-    }
-
-    pub fn policy(&self) -> Result<PolicySettings> {
-        let name = self.train.policy.as_deref().unwrap_or("smolvla").trim().to_lowercase();
-        PolicySettings::new(&name, self.policies.get(&name).unwrap_or(&Value::Null))
     }
 }
 

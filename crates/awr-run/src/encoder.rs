@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use awr_core::{Compute, PrecisionPolicy, Role};
+use anyhow::{Context, Result};
+use awr_core::{Compute, Precision, Role};
 use awr_data::Image;
 use awr_policy::{EncoderSpec, PolicySettings};
-use awr_reward::{FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, minmax_pool};
-use awr_vlm::{Dinov2, ImageEncoder, Pixels, SiglipTower, TaskTokenizer};
+use awr_reward::{
+    FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, first_spellings, minmax_pool,
+};
+use awr_vlm::{Dinov2, ImageEncoder, Pixels, ResNet, SiglipTower, TaskTokenizer};
 
 use crate::{reporter::Reporter, start::tensors_digest};
 
@@ -15,7 +17,10 @@ pub struct FrozenEncoder {
     pub encoder: Box<dyn ImageEncoder>,
     /// Differs whenever the features would.
     pub identity: String,
-    pub precision: PrecisionPolicy,
+    /// Whether its features are worth storing as `f32`.
+    pub exact: bool,
+    /// The side that a frame is shrunk to before it is relit for training, and the strength of that.
+    pub lighting: Option<(usize, f32)>,
 }
 
 impl FrozenEncoder {
@@ -30,6 +35,16 @@ impl FrozenEncoder {
                 precision = compute.precision_of(Role::Dinov2).into();
                 let dinov2 = Dinov2::load(reporter.source(&model), size, &FEATURE_LAYERS, compute)?;
                 (Box::new(Pooled(dinov2)), format!("dinov2 {FEATURE_VERSION} {model} {size}"))
+            }
+            EncoderSpec::ResNet { model, size, lighting } => {
+                let source = reporter.source(&model);
+                let encoder = Box::new(ResNet::load(source, size)?);
+                let is_used = |name: &str| name.starts_with("layer2.") && name.contains(".conv");
+                let identity = format!(
+                    "resnet {} {size} {lighting}",
+                    tensors_digest(&source.file("model.safetensors")?, is_used)?
+                );
+                return Ok(Self { encoder, identity, exact: false, lighting: Some((size, lighting)) });
             }
             EncoderSpec::SmolVlm { model, size, within } => {
                 let (source, within) =
@@ -54,7 +69,8 @@ impl FrozenEncoder {
                 (Box::new(tower), format!("paligemma {digest} {}", config.image_size))
             }
         };
-        Ok(Self { encoder, identity: format!("{network} {precision}"), precision })
+        let exact = encoder.shape()[0] == 1 || precision == Precision::F32.into();
+        Ok(Self { encoder, identity: format!("{network} {precision}"), exact, lighting: None })
     }
 }
 
@@ -89,22 +105,35 @@ impl ImageEncoder for Pooled {
 }
 
 /// Task text as a policy reads it.
-pub struct Tokenizer(Option<TaskTokenizer>);
+pub struct Tokenizer {
+    text: Option<TaskTokenizer>,
+    /// For a policy that knows tasks by their place here.
+    numbered: Vec<String>,
+}
 
 impl Tokenizer {
-    pub fn of(policy: &PolicySettings, reporter: &dyn Reporter) -> Result<Self> {
-        let tokenizer =
+    pub fn of(policy: &PolicySettings, numbered: &[String], reporter: &dyn Reporter) -> Result<Self> {
+        let text =
             policy.tokenizer().map(|spec| TaskTokenizer::load(reporter.source(&spec.model), spec.max_tokens));
-        Ok(Self(tokenizer.transpose()?))
+        Ok(Self { text: text.transpose()?, numbered: numbered.into() })
     }
 
     pub fn is_used(&self) -> bool {
-        self.0.is_some()
+        self.text.is_some() || !self.numbered.is_empty()
     }
 
     /// The tokens, and whether the task had to be cut short to fit, as LeRobot cuts it.
     pub fn tokens(&self, task: &str) -> Result<(Vec<u32>, bool)> {
-        self.0.as_ref().map_or(Ok((vec![], false)), |tokenizer| tokenizer.encode(task))
+        if self.numbered.is_empty() {
+            return self.text.as_ref().map_or(Ok((vec![], false)), |tokenizer| tokenizer.encode(task));
+        }
+        let known = || self.numbered.iter().map(String::as_str);
+        let number = known().position(|known| known == task).or_else(|| {
+            let spelling = first_spellings(known().chain([task])).pop()?;
+            known().position(|known| known == spelling)
+        });
+        let unseen = || format!("the policy never saw the task {task:?}; give it one of {:?}", self.numbered);
+        Ok((vec![number.with_context(unseen)? as u32], false))
     }
 }
 

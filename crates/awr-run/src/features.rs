@@ -12,11 +12,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use awr_core::{Compute, Precision, files::write_atomically_with};
+use awr_core::{Compute, files::write_atomically_with};
 use awr_data::{Digest, Image};
+use awr_policy::relight;
 use awr_reward::feature_frames;
+use awr_vlm::Pixels;
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, slice::HalfFloatSliceExt};
+use rand::{SeedableRng, rngs::ChaCha8Rng};
 use rayon::prelude::*;
 
 use crate::{
@@ -46,8 +49,6 @@ pub struct FeatureCache {
     pub entries: Vec<Entry>,
     /// Per frame.
     values: usize,
-    /// Whether values are stored as `f32`, rather than as `bf16`.
-    exact: bool,
     /// A GPU takes one batch at a time: more would only hold more of its memory.
     gpu: Option<Mutex<()>>,
 }
@@ -72,27 +73,21 @@ impl FeatureCache {
         frames: impl Fn(usize) -> Vec<usize> + Sync,
     ) -> Result<Self> {
         let [tokens, width] = frozen.encoder.shape();
-        let exact = tokens == 1 || frozen.precision == Precision::F32.into();
         let folder = run.folder.join("features").join(Digest::of(frozen.identity.as_bytes()).to_string());
         let entry = |(episode, camera): (&RunEpisode, &String)| {
             let (video, frames) = (video_id(&run.folder, episode, camera)?, frames(episode.len()));
-            let path = folder.join(format!("{}.{}", video.and(&frames), if exact { "f32" } else { "bf16" }));
+            let path =
+                folder.join(format!("{}.{}", video.and(&frames), if frozen.exact { "f32" } else { "bf16" }));
             Ok(Entry { episode: episode.clone(), camera: camera.clone(), video, frames, path })
         };
         let pairs =
             episodes.par_iter().flat_map_iter(|episode| cameras.iter().map(move |camera| (episode, camera)));
         let gpu = run.config.device().gpus().next().map(|_| Mutex::default());
-        Ok(Self {
-            entries: pairs.map(entry).collect::<Result<_>>()?,
-            values: tokens * width,
-            exact,
-            gpu,
-            frozen,
-        })
+        Ok(Self { entries: pairs.map(entry).collect::<Result<_>>()?, values: tokens * width, gpu, frozen })
     }
 
     pub fn frame_bytes(&self) -> u64 {
-        self.values as u64 * if self.exact { 4 } else { 2 }
+        self.values as u64 * if self.frozen.exact { 4 } else { 2 }
     }
 
     fn missing(&self) -> Vec<&Entry> {
@@ -123,7 +118,7 @@ impl FeatureCache {
                 write_atomically_with(&entry.path, |file| {
                     self.encode(entry, &entry.frames, |features| {
                         progress.advance(features.len() / self.values);
-                        if self.exact {
+                        if self.frozen.exact {
                             return Ok(file.write_all(cast_slice(features))?);
                         }
                         let halves: Vec<_> = features.iter().map(|&value| bf16::from_f32(value)).collect();
@@ -143,6 +138,14 @@ impl FeatureCache {
         })
     }
 
+    /// Each frame gets a light of its own, and keeps it. Neighbours are alike, so a policy meets every pose in many.
+    fn prepare(&self, entry: &Entry, frame: usize, image: &Image) -> Pixels {
+        let Some((side, strength)) = self.frozen.lighting else { return self.frozen.encoder.prepare(image) };
+        let mut small = image.bilinear(side, side);
+        relight(&mut small.rgb, strength, &mut ChaCha8Rng::seed_from_u64(entry.video.and(&[frame as u64]).0));
+        self.frozen.encoder.prepare(&small)
+    }
+
     /// Hands `take` the features of these frames, a few at a time.
     fn encode(
         &self,
@@ -150,17 +153,17 @@ impl FeatureCache {
         frames: &[usize],
         mut take: impl FnMut(&[f32]) -> Result<()>,
     ) -> Result<()> {
-        let (mut images, encoder) =
-            (entry.episode.frames(&entry.camera, frames.into())?, &self.frozen.encoder);
+        let mut images = entry.episode.frames(&entry.camera, frames.into())?.zip(frames);
         loop {
-            let batch = images.by_ref().take(BATCH).map(|image| Ok(encoder.prepare(&image?)));
+            let batch =
+                images.by_ref().take(BATCH).map(|(image, &frame)| Ok(self.prepare(entry, frame, &image?)));
             let batch = batch.collect::<Result<Vec<_>>>()?;
             if batch.is_empty() {
                 return Ok(());
             }
             let turn = self.gpu.as_ref().map(Mutex::lock);
             // Entering the thread pool once costs less than entering it for every layer.
-            let features = rayon::scope(|_| encoder.features(&batch))?;
+            let features = rayon::scope(|_| self.frozen.encoder.features(&batch))?;
             drop(turn);
             take(&features)?;
         }
@@ -171,7 +174,7 @@ impl FeatureCache {
         let mut read = || {
             let mut file = File::open(path)?;
             file.seek(SeekFrom::Start(first as u64 * self.frame_bytes()))?;
-            if self.exact {
+            if self.frozen.exact {
                 return file.read_exact(cast_slice_mut(out));
             }
             let mut halves = vec![bf16::ZERO; out.len()];
@@ -189,10 +192,10 @@ impl FeatureCache {
     }
 
     /// One frame's features without the disk, rounded as the disk would have rounded them.
-    pub fn compute(&self, image: &Image, out: &mut [f32]) -> Result<()> {
+    pub fn compute(&self, entry: &Entry, frame: usize, image: &Image, out: &mut [f32]) -> Result<()> {
         let encoder = &self.frozen.encoder;
-        for (out, value) in out.iter_mut().zip(encoder.features(&[encoder.prepare(image)])?) {
-            *out = if self.exact { value } else { bf16::from_f32(value).to_f32() };
+        for (out, value) in out.iter_mut().zip(encoder.features(&[self.prepare(entry, frame, image)])?) {
+            *out = if self.frozen.exact { value } else { bf16::from_f32(value).to_f32() };
         }
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! From one raw observation to one chunk of actions.
 
+mod controller;
 mod frame;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use awr_core::{Array2, Compute, PrecisionPolicy};
 use awr_data::Image;
 use awr_policy::{EncoderSpec, Limits, Observation, Policy, PolicyConfig};
 
+pub use self::controller::Controller;
 use crate::{
     config::Config,
     encoder::{FrozenEncoder, Tokenizer, local_folder},
@@ -15,12 +17,12 @@ use crate::{
 
 /// As a robot gives it. What a policy does not read is empty.
 #[derive(Default)]
-pub struct RawObservation<'a> {
+pub struct RawObservation {
     pub state: Vec<f32>,
     pub environment_state: Vec<f32>,
     /// In the order of the policy's cameras.
     pub images: Vec<Image>,
-    pub task: &'a str,
+    pub task: String,
 }
 
 /// Where the sampler starts.
@@ -53,7 +55,7 @@ impl Inference {
         let load =
             |spec: EncoderSpec| anyhow::Ok((spec.size(), FrozenEncoder::load(spec, compute, reporter)?));
         Ok(Self {
-            tokenizer: Tokenizer::of(&settings, reporter)?,
+            tokenizer: Tokenizer::of(&settings, &policy.config().recording.tasks, reporter)?,
             frozen: settings.image_encoder(Some(&folder))?.map(load).transpose()?,
             limits: policy.limits(),
             policy,
@@ -78,7 +80,7 @@ impl Inference {
     pub fn act(&self, raw: &RawObservation, noise: Noise) -> Result<Array2> {
         self.limits.check(&raw.state, &raw.environment_state)?;
         ensure!(!self.reads_task() || !raw.task.trim().is_empty(), "the prompt is empty; send the task");
-        let (features, task) = (&self.features(&raw.images)?, &self.tokenizer.tokens(raw.task)?.0);
+        let (features, task) = (&self.features(&raw.images)?, &self.tokenizer.tokens(&raw.task)?.0);
         let observation =
             Observation { state: &raw.state, environment_state: &raw.environment_state, features, task };
         let mut actions = match noise {
@@ -87,6 +89,18 @@ impl Inference {
         }?;
         self.limits.clamp(&mut actions);
         Ok(actions)
+    }
+
+    /// For the start of an attempt. Only a `compact` policy with keypoints knows what its cameras saw.
+    pub fn check_cameras(&self, images: &[Image]) -> Result<()> {
+        if !self.policy.can_tell_cameras() {
+            return Ok(());
+        }
+        let Some(pair) = self.policy.swapped_cameras(&self.features(images)?) else { return Ok(()) };
+        let [first, second] = pair.map(|camera| &self.config().cameras[camera].name);
+        bail!(
+            "{first} and {second} look swapped: each shows what the other did in the recording; exchange their indices or paths"
+        )
     }
 
     fn features(&self, images: &[Image]) -> Result<Vec<f32>> {

@@ -4,11 +4,12 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::File,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use anyhow::{Context, Result, ensure};
 use awr_data::{Camera, Check, Dataset, Digest, OpenOptions, Request, hub::Hub};
+use awr_policy::PolicySettings;
 
 use crate::{
     agreement,
@@ -17,7 +18,7 @@ use crate::{
     folder::{self, Given, Labels, Record, Remembered},
     ids::{EpisodeId, Episodes, Ids, Shard},
     reporter::Reporter,
-    start,
+    start, train,
 };
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ pub struct Run {
     was_annotated: bool,
     /// What the check of the recording found, by episode, and with how many cameras.
     checks: Mutex<HashMap<Digest, (usize, Arc<Check>)>>,
+    policy: OnceLock<PolicySettings>,
     _lock: File,
 }
 
@@ -118,6 +120,7 @@ impl Run {
             overwrite: options.overwrite,
             shard: options.shard,
             checks: Mutex::default(),
+            policy: OnceLock::new(),
             _lock: lock,
             config,
             datasets,
@@ -260,9 +263,17 @@ impl Run {
         self.unusable(episode, &[camera.into()]) != self.unusable(episode, &[])
     }
 
+    /// The policy that is trained, or would be.
+    pub(crate) fn policy(&self) -> Result<&PolicySettings> {
+        match self.policy.get() {
+            Some(policy) => Ok(policy),
+            None => train::policy(self).map(|policy| self.policy.get_or_init(|| policy)),
+        }
+    }
+
     /// The keys of the cameras that the policy sees, in its order.
     pub(crate) fn policy_cameras(&self) -> Result<Vec<String>> {
-        if !self.config.policy()?.uses_images() {
+        if !self.policy()?.uses_images() {
             return Ok(vec![]);
         }
         let cameras: Vec<_> = match &self.config.train.cameras {
@@ -271,7 +282,7 @@ impl Run {
         };
         ensure!(
             !cameras.is_empty(),
-            "this policy needs a camera; to train on joints alone, use --policy compact"
+            "this policy needs a camera; to train on joints alone, use --policy compact without use_images"
         );
         Ok(cameras.iter().map(|camera| camera.key.clone()).collect())
     }

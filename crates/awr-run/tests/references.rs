@@ -93,8 +93,7 @@ fn actions_from_raw_frames_are_lerobots() {
             Image::decode(&fs::read(folder.join(format!("{name}.png"))).unwrap()).unwrap()
         };
         let images = inference.config().cameras.iter().map(frame).collect();
-        let raw =
-            RawObservation { state: state.row(0).to_vec(), images, task: &prompt, ..Default::default() };
+        let raw = RawObservation { state: state.row(0).to_vec(), images, task: prompt, ..Default::default() };
         let got = inference.act(&raw, Noise::Given(noise)).unwrap().values;
         assert_eq!(got.len(), actions.len());
         let degrees = got.iter().zip(&actions).map(|(a, b)| (a - b).abs());

@@ -12,7 +12,7 @@ use crate::{
     encoder::{EncoderConfig, EncoderLayer, EncoderNames, ImageEncoder},
     ops::{Linear, Mask, to_host},
     patches::{PatchEmbedding, check_side, resample},
-    pixels::Pixels,
+    pixels::{IMAGENET, Pixels},
     source::Source,
 };
 
@@ -97,7 +97,7 @@ impl ImageEncoder for Dinov2 {
 
     fn prepare(&self, image: &Image) -> Pixels {
         let side = self.patch_embeddings.side;
-        Pixels::normalised(&image.bilinear(side, side), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+        Pixels::normalised(&image.bilinear(side, side), IMAGENET)
     }
 
     fn features(&self, images: &[Pixels]) -> Result<Vec<f32>> {

@@ -2,6 +2,9 @@
 
 use awr_data::Image;
 
+/// Each channel's mean, and its deviation.
+pub(crate) const IMAGENET: [[f32; 3]; 2] = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]];
+
 /// A square, normalised image: [side, side, 3].
 #[derive(Clone, Debug)]
 pub struct Pixels {
@@ -11,7 +14,7 @@ pub struct Pixels {
 
 impl Pixels {
     /// `(value - mean) / deviation` by channel, for values from 0 to 1. The image is already square.
-    pub(crate) fn normalised(image: &Image, mean: [f32; 3], deviation: [f32; 3]) -> Self {
+    pub(crate) fn normalised(image: &Image, [mean, deviation]: [[f32; 3]; 2]) -> Self {
         let scale = |rgb: &[u8; 3]| [0, 1, 2].map(|c| (f32::from(rgb[c]) / 255. - mean[c]) / deviation[c]);
         let values: Vec<_> = image.rgb.as_chunks().0.iter().map(scale).collect();
         Self { side: image.width, values: values.into_flattened() }
@@ -19,7 +22,7 @@ impl Pixels {
 
     /// From -1 to 1.
     pub(crate) fn centred(image: &Image) -> Self {
-        Self::normalised(image, [0.5; 3], [0.5; 3])
+        Self::normalised(image, [[0.5; 3]; 2])
     }
 
     /// From -1 to 1, scaled to fit a black square. Of the spare rows or columns, `before` come first.

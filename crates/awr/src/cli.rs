@@ -195,7 +195,7 @@ pub struct Annotating {
 #[derive(Args)]
 #[command(next_help_heading = "Training")]
 pub struct Training {
-    /// [default: smolvla]
+    /// [default: compact; smolvla on CUDA; that of --init]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = PossibleValuesParser::new(awr_run::config::policy_names()))]
     policy: Option<String>,
     /// A policy to start from, or `none` [default: LeRobot's base of the policy]
@@ -203,10 +203,10 @@ pub struct Training {
     init: Option<String>,
     #[arg(long, value_name = "A,B", value_delimiter = ',', help = weightings_help())]
     arms: Option<Vec<Weighting>>,
-    /// [default: 20000; 30000 for pi0; 6000 for compact]
+    /// [default: 20000; 30000 for pi0; for compact, 6000, or from cameras 4000 and more for a long recording]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
-    /// [default: 64; 32 for pi0; 128 for compact]
+    /// [default: 64; 32 for pi0; 128 for compact without cameras]
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// [default: 0]

@@ -105,13 +105,19 @@ fn greet(mut stream: TcpStream) -> Result<Option<WebSocket<TcpStream>>> {
     Ok(Some(socket))
 }
 
-fn converse(mut socket: WebSocket<TcpStream>, slot: &Slot, policy: &Inference, mut seed: u64) -> Result<()> {
+fn converse(
+    mut socket: WebSocket<TcpStream>,
+    slot: &Slot,
+    policy: &Inference,
+    first_seed: u64,
+) -> Result<()> {
+    let mut seed = first_seed;
     socket.send(Message::binary(rmp_serde::to_vec_named(&observation::metadata(policy))?))?;
     loop {
         let reply = match socket.read() {
             Ok(Message::Binary(bytes)) => {
                 let start = Instant::now();
-                slot.busy(|| observation::answer(policy, &bytes, seed))
+                slot.busy(|| observation::answer(policy, &bytes, seed, seed == first_seed))
                     .and_then(|actions| message::reply(&actions, start.elapsed()))
             }
             Ok(Message::Text(_)) => Err(anyhow!("send each observation as a binary msgpack message")),

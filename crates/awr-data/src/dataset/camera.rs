@@ -33,6 +33,11 @@ pub struct Camera {
 }
 
 impl Camera {
+    /// As far as its name tells.
+    pub fn is_on_the_arm(&self) -> bool {
+        self.rank().0
+    }
+
     /// Lower is more likely to show the whole scene.
     pub(super) fn rank(&self) -> (bool, usize) {
         let key = self.key.to_lowercase();

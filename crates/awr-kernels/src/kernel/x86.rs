@@ -154,9 +154,10 @@ impl<const PRECISION: u8, const HAS_DOT: bool> Vector for Avx512<PRECISION, HAS_
                     ]);
                     _mm512_fmadd_ps(a_low, b_low, _mm512_fmadd_ps(a_high, b_high, self.0))
                 }
-                INT16 if !HAS_DOT => {
-                    _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(self.0), _mm512_madd_epi16(a, b)))
-                }
+                INT16 if !HAS_DOT => _mm512_castsi512_ps(_mm512_add_epi32(
+                    _mm512_castps_si512(self.0),
+                    _mm512_madd_epi16(a, b),
+                )),
                 INT16 => _mm512_castsi512_ps(_mm512_dpwssd_epi32(_mm512_castps_si512(self.0), b, a)),
                 _ => _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(self.0), b, a)),
             })

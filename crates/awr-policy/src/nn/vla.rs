@@ -65,7 +65,7 @@ impl VlaConfig {
         {
             ensure!(width <= most, "the {name} has {width} values, but max_{name}_dim is {most}");
         }
-        ensure!(widths.cameras > 0, "this policy needs a camera; compact does not");
+        ensure!(widths.cameras > 0, "this policy needs a camera; `--policy compact` does not");
         let [low, high] = self.periods;
         ensure!(low > 0. && high > 0., "min_period ({low}) and max_period ({high}) must be positive");
         Ok(())
@@ -105,7 +105,7 @@ impl Network for Vla {
         })
     }
 
-    fn lay_out(&self, Observations { state, features, tasks, .. }: &Observations) -> Result<Inputs> {
+    fn lay_out(&self, Observations { state, features, tasks, .. }: Observations) -> Result<Inputs> {
         let (width, VlaConfig { max_task_tokens: limit, max_state_dim, .. }) =
             (self.language_model.config.width, self.expert.config);
         let (mut embeddings, task_scale) = (BTreeMap::new(), (width as f32).sqrt());
@@ -125,7 +125,12 @@ impl Network for Vla {
             x.extend(features.row(sample).iter().map(|feature| feature * self.image_scale));
             x.extend(task.iter().flat_map(|token| &embeddings[token]).map(|value| value * task_scale));
         }
-        Ok(Inputs { tokens: Array2 { width, values: x }, lengths, state: state.padded(max_state_dim) })
+        Ok(Inputs {
+            tokens: Array2 { width, values: x },
+            lengths,
+            state: state.padded(max_state_dim),
+            ..Inputs::default()
+        })
     }
 }
 

@@ -10,6 +10,7 @@ mod backend;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod fused;
+mod keypoints;
 mod linear;
 mod norm;
 mod rope;

@@ -59,6 +59,11 @@ fn linear() {
 }
 
 #[test]
+fn keypoints() {
+    check(&[[5, 2 * 9 * 6], [2 * 19, 6]], &[0], |backend, x| backend.keypoints(&x[0], &x[1], 2));
+}
+
+#[test]
 fn norms() {
     let shapes = [[500, 75], [1, 75], [1, 75]];
     check(&shapes, &[], |backend, x| backend.norm(&x[0], &x[1], Some(&x[2]), Norm { eps: 1e-5, offset: 0. }));

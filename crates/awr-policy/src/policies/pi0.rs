@@ -44,6 +44,7 @@ pub const INFO: PolicyInfo = PolicyInfo {
         optimizer_grad_clip_norm: 1.,
         ..Optimizer::DEFAULT
     },
+    defaults_for: |_, _| Fields::new(),
     shaping: &[
         "paligemma_variant",
         "action_expert_variant",

@@ -8,7 +8,7 @@ use awr_kernels::Heads;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    architecture::{Architecture, EncoderSpec, PolicyInfo, TokenizerSpec, Widths, check_size},
+    architecture::{Architecture, EncoderSpec, Fields, PolicyInfo, TokenizerSpec, Widths, check_size},
     network::{Network, Sizes},
     nn::{
         decoder::{Decoder, DecoderConfig},
@@ -33,6 +33,7 @@ pub const INFO: PolicyInfo = PolicyInfo {
     steps: 20_000,
     batch_size: 64,
     optimizer: Optimizer::DEFAULT,
+    defaults_for: |_, _| Fields::new(),
     shaping: &[
         "max_state_dim",
         "max_action_dim",

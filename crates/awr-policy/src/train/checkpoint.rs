@@ -12,13 +12,18 @@ use super::{
     record::{Record, Resumed, checksum},
     trainer::Trainer,
 };
-use crate::ops::{Backend, to_vec};
+use crate::{
+    ops::{Backend, to_vec},
+    settings::PolicySettings,
+};
 
 const FORMAT_VERSION: u64 = 2;
 const HEADER: &str = "awr";
 /// A tensor's name is the weighting's, a slash, and this or a parameter's.
 const FRAME_WEIGHTS: &str = "frame_weights";
 const MOMENTS: [&str; 2] = ["first_moment", "second_moment"];
+/// A record has these beside the policy's settings.
+const RUN_KEYS: [&str; 3] = ["batch_size", "seed", "image_transforms"];
 
 type Records = BTreeMap<String, Record>;
 
@@ -39,12 +44,19 @@ fn open(path: &Path) -> Result<Option<(Reader, Records)>> {
     Ok(Some((file, records.with_context(|| format!("{path} is not a checkpoint that this awr can read"))?)))
 }
 
+/// The policy of the weighting that is furthest on, if `path` is a checkpoint that can be read.
+pub fn trained_settings(path: &Path) -> Option<PolicySettings> {
+    let mut settings = open(path).ok()??.1.into_values().max_by_key(|record| record.steps_done)?.settings;
+    settings.retain(|key, _| !RUN_KEYS.contains(&&key[..]));
+    settings.try_into().ok()
+}
+
 impl Trainer {
     fn record(&self, learner: &Learner) -> Record {
         let (data, mut settings) = (&self.examples.data, self.config.settings.fields.clone());
-        settings.insert("batch_size".into(), self.settings.batch_size.into());
-        settings.insert("seed".into(), self.settings.seed.into());
-        settings.insert("image_transforms".into(), self.examples.is_augmented().into());
+        let run =
+            [self.settings.batch_size.into(), self.settings.seed.into(), self.examples.is_augmented().into()];
+        settings.extend(RUN_KEYS.map(String::from).into_iter().zip(run));
         let tables = [&data.state, &data.action].into_iter().chain(&data.environment_state);
         let hash = |value: Value| crc32fast::hash(value.to_string().as_bytes());
         Record {

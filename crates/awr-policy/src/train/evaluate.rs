@@ -49,13 +49,13 @@ impl Trainer {
     /// On evenly spaced frames, with the same noise for every weighting and every call.
     pub fn evaluate(&self) -> Result<Evaluation> {
         let (examples, data, settings) = (&self.examples, &self.examples.data, &self.settings);
-        let held_out = Frame::all(&data.held_out, &data.left_out);
+        let held_out = data.starts(&data.held_out);
         let all = if held_out.is_empty() { &examples.frames } else { &held_out };
         let count = all.len().min(FRAMES);
         let frames: Vec<_> = (0..count).map(|i| all[i * all.len() / count]).collect();
         let (trained, width) = (Frame::rows(&examples.frames), data.action.width);
         let joints = Statistics::fit(&data.action, &trained);
-        let valid = |frame: &Frame| frame.valid_steps(examples.chunk_size) * width;
+        let valid = |frame: &Frame| examples.chunking.size.min(frame.end - frame.row) * width;
         let values = frames.iter().map(valid).sum::<usize>() as f32;
         // A single action stands for a chunk of its like.
         let distance = |frame: &Frame, predicted: &[f32]| {
@@ -68,12 +68,16 @@ impl Trainer {
             (vec![0.; self.learners().len()], rng(settings.seed, Purpose::HeldOut, 0));
         let len = examples.chunk_len();
         for frames in frames.chunks(settings.micro_batch_size) {
-            let noise = flow::draw_noise(&mut rng, frames.len() * len);
+            let noise = flow::draw_noise(
+                &mut rng,
+                frames.len() * len,
+                self.config.settings.architecture.temperature(),
+            );
             for (total, chunks) in totals.iter_mut().zip(self.sample(&Frame::rows(frames), noise)?) {
                 for (frame, chunk) in frames.iter().zip(chunks.chunks(len)) {
                     let state = data.state.row(frame.row);
                     let actions = examples.joints.actions(chunk, examples.padded_width, width, state);
-                    *total += distance(frame, &actions.values);
+                    *total += distance(frame, &examples.chunking.interpolate(actions).values);
                 }
             }
         }

@@ -70,7 +70,8 @@ impl Learner {
         let tracked =
             tracked.map(|(value, it)| if it.trained { value.autodiff().require_grad() } else { value });
         let ctx = ForwardContext { backend: backend.clone(), parameters: tracked.collect() };
-        let weights = rows.iter().map(|&row| self.weighting.weights[row]).collect();
+        let weights =
+            rows.iter().cycle().take(targets.times.len()).map(|&row| self.weighting.weights[row]).collect();
         let loss = flow::loss(backend, &conditioning(ctx.clone()), targets, weights);
         let mut gradients = loss.backward();
         let parts = ctx.parameters.iter().map(|value| value.grad_remove(&mut gradients)).collect();

@@ -15,6 +15,7 @@ mod tests;
 mod trainer;
 
 pub use self::{
+    checkpoint::trained_settings,
     estimate::Estimate,
     evaluate::Evaluation,
     record::Resumed,

@@ -115,7 +115,8 @@ impl Record {
         if changes.is_empty() && (self.starting_parameters != now.starting_parameters || other_frozen) {
             changes.push("it started from another policy or model".into());
         }
-        if now.steps < self.steps {
+        // The usual number of steps follows the data, and other data starts again anyway.
+        if now.steps < self.steps && self.changed_data(now).is_none() {
             changes.push(format!("steps was {} and is now {}, and can only grow", self.steps, now.steps));
         }
         changes

@@ -25,7 +25,7 @@ pub fn rng(seed: u64, purpose: Purpose, index: usize) -> ChaCha8Rng {
 pub struct Batch {
     /// The row of each sample.
     pub rows: Vec<usize>,
-    /// [samples, steps, padded action width].
+    /// [noise draws, samples, steps, padded action width], and a time for each chunk.
     pub noise: Vec<f32>,
     pub times: Vec<f32>,
     #[serde(skip)]
@@ -39,15 +39,16 @@ pub struct Batch {
 #[derive(Clone)]
 pub struct BatchSampler {
     seed: u64,
-    noise_per_sample: usize,
+    chunk_len: usize,
+    draws: usize,
     frames: Vec<Frame>,
     /// The last epoch that was asked for, and its order.
     shuffled: Option<(usize, Vec<Frame>)>,
 }
 
 impl BatchSampler {
-    pub fn new(frames: Vec<Frame>, noise_per_sample: usize, seed: u64) -> Self {
-        Self { seed, noise_per_sample, frames, shuffled: None }
+    pub fn new(frames: Vec<Frame>, chunk_len: usize, draws: usize, seed: u64) -> Self {
+        Self { seed, chunk_len, draws, frames, shuffled: None }
     }
 
     fn frame(&mut self, sample: usize) -> Frame {
@@ -65,8 +66,8 @@ impl BatchSampler {
         let frames: Vec<_> =
             (step * batch_size..(step + 1) * batch_size).map(|sample| self.frame(sample)).collect();
         let mut rng = rng(self.seed, Purpose::Step, step);
-        let times = frames.iter().map(|_| flow::draw_time(&mut rng)).collect();
-        let noise = flow::draw_noise(&mut rng, batch_size * self.noise_per_sample);
+        let times = (0..self.draws * batch_size).map(|_| flow::draw_time(&mut rng)).collect();
+        let noise = flow::draw_noise(&mut rng, self.draws * batch_size * self.chunk_len, 1.);
         let seeds = rng.random_iter().take(batch_size).collect();
         Batch { rows: Frame::rows(&frames), noise, times, frames, seeds }
     }
@@ -78,7 +79,7 @@ mod tests {
 
     #[test]
     fn each_epoch_has_every_frame_once_in_an_order_of_its_own() {
-        let mut sampler = BatchSampler::new(Frame::all(&[0..6, 10..14], &[]), 1, 7);
+        let mut sampler = BatchSampler::new(Frame::all(&[0..6, 10..14], &[]), 1, 1, 7);
         let rows: Vec<_> = (0..5).flat_map(|step| sampler.at(step, 4).rows).collect();
         assert_ne!(rows[..10], rows[10..]);
         for epoch in rows.chunks(10) {

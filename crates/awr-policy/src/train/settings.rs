@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::{architecture::PolicyInfo, network::Sizes, ops::Backend};
+use crate::{network::Sizes, ops::Backend, settings::PolicySettings};
 
 /// What the passes that run at one time should hold, unless the settings say otherwise.
 const CPU_PASS_BYTES: usize = 1 << 30;
@@ -47,14 +47,16 @@ pub struct RunSettings {
 
 impl RunSettings {
     pub fn new(
-        policy: &PolicyInfo,
+        policy: &PolicySettings,
+        frames: usize,
         train: &TrainSettings,
         sizes: Sizes,
         backends: &[Backend],
         weightings: usize,
     ) -> Result<Self> {
-        let steps = train.steps.unwrap_or(policy.steps);
-        let batch_size = train.batch_size.unwrap_or(policy.batch_size);
+        let usual =
+            policy.architecture.usual_run(frames).unwrap_or([policy.info().steps, policy.info().batch_size]);
+        let (steps, batch_size) = (train.steps.unwrap_or(usual[0]), train.batch_size.unwrap_or(usual[1]));
         ensure!(steps > 0, "steps must be at least 1");
         ensure!(
             (backends.len()..=MAX_BATCH_SIZE).contains(&batch_size),

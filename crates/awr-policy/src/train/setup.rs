@@ -44,6 +44,7 @@ impl Trainer {
             state_width: data.state.width,
             environment_width: data.environment_state.as_ref().map(|table| table.width),
             action_width: data.action.width,
+            recording: data.recording.clone(),
         };
 
         let features = data.images.as_ref().map_or(0, |images| images.per_frame());
@@ -62,16 +63,21 @@ impl Trainer {
         }
         let sizes = networks[0].sizes();
         ensure!(features == sizes.features, "a frame has {features} image features, not {}", sizes.features);
-        let settings = RunSettings::new(policy.info(), train, sizes, &backends, weightings.len())?;
+        let settings = RunSettings::new(policy, frames.len(), train, sizes, &backends, weightings.len())?;
 
         let mut notes = normalizer::notes(&data, &frames);
-        if policy.tokenizer().is_none() && data.tasks.len() > 1 {
+        if policy.tokenizer().is_none() && !policy.numbers_tasks() && data.tasks.len() > 1 {
             let (name, tasks) = (policy.name(), data.tasks.len());
             notes.push(format!("{name} does not read the task, and the data has {tasks} tasks"));
         }
         let examples = Examples::new(policy, data, frames.clone(), sizes.action_width);
         Ok(Self {
-            sampler: BatchSampler::new(frames, examples.chunk_len(), train.seed),
+            sampler: BatchSampler::new(
+                frames,
+                examples.chunk_len(),
+                policy.architecture.noise_draws(),
+                train.seed,
+            ),
             optimizer: policy.optimizer.for_run_of(settings.steps),
             start: start.clone(),
             start_checksum: checksum(learners[0][0].parameters.iter().map(to_vec)),

@@ -138,7 +138,7 @@ impl Trainer {
     }
 
     pub(super) fn inputs(&self, rows: &[usize], seeds: &[u64], images: Images) -> Result<Inputs> {
-        self.networks[0].lay_out(&self.examples.observations(rows, seeds, images)?)
+        self.networks[0].lay_out(self.examples.observations(rows, seeds, images)?)
     }
 
     fn load_next(&mut self) -> Result<LoadedBatch> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use awr_data::Dataset;
-use awr_policy::{Camera, Evaluation, PolicyInfo};
+use awr_policy::{Camera, Evaluation, PolicyInfo, PolicySettings};
 
 use super::{
     command::{RobotOptions, quote, yaml},
@@ -29,7 +29,7 @@ pub fn units_of(dataset: &Dataset) -> Option<&'static str> {
 pub fn instructions(
     episodes: &[&RunEpisode],
     cameras: &[awr_data::Camera],
-    policy: &PolicyInfo,
+    policy: &PolicySettings,
     policies: &Path,
     names: &[&str],
     evaluation: &Evaluation,
@@ -47,8 +47,19 @@ pub fn instructions(
         height: it.height,
         width: it.width,
     }));
-    let rollout =
-        Rollout { task, tasks: tasks.len(), seconds, cameras, fps: dataset.fps(), policy, policies };
+    let reads_environment =
+        policy.uses_environment_state() && episodes.iter().all(|it| it.environment_state.is_some());
+    let policy = policy.info();
+    let rollout = Rollout {
+        task,
+        tasks: tasks.len(),
+        seconds,
+        cameras,
+        fps: dataset.fps(),
+        policy,
+        reads_environment,
+        policies,
+    };
     rollout.describe(&recording, names, evaluation)
 }
 
@@ -61,6 +72,7 @@ pub struct Rollout<'a> {
     pub cameras: &'a [Camera],
     pub fps: f64,
     pub policy: &'a PolicyInfo,
+    pub reads_environment: bool,
     pub policies: &'a Path,
 }
 
@@ -103,11 +115,10 @@ impl Rollout<'_> {
 
     fn commands(&self, robot: &Robot, use_degrees: Option<bool>, names: &[&str]) -> Result<Vec<String>> {
         let folders = names.iter().map(|name| self.folder(name)).collect::<Result<Vec<_>>>()?;
-        if !self.policy.in_lerobot {
+        if self.reads_environment {
             let commands: String = folders.iter().map(|folder| format!("\n  awr serve {folder}")).collect();
             return Ok(vec![format!(
-                "LeRobot has no {} policy, so awr serves it:{commands}",
-                self.policy.name
+                "An arm cannot give observation.environment_state, so awr serves these to a client that can:{commands}"
             )]);
         }
         let RobotOptions { lines, variables } =
@@ -124,7 +135,14 @@ impl Rollout<'_> {
                 "  lerobot-rollout --policy.path={folder} --task={task} --duration={seconds} \\\n    {options}"
             )
         };
-        Ok([first].into_iter().chain(folders.iter().map(command)).collect())
+        let plugin = (!self.policy.in_lerobot).then(|| {
+            format!(
+                "LeRobot runs `{}` through awr's plugin. If it is not installed, run `pip install .` in awr's source \
+                 folder, from LeRobot's environment. For a client of your own, use `awr serve {}`.",
+                self.policy.name, folders[0]
+            )
+        });
+        Ok(plugin.into_iter().chain([first]).chain(folders.iter().map(command)).collect())
     }
 }
 

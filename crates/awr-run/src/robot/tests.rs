@@ -77,6 +77,7 @@ impl Case {
             cameras: &[camera("wrist", 480), camera("top", 360)],
             fps: 30.,
             policy: PolicySettings::new(self.policy, &().into()).unwrap().info(),
+            reads_environment: false,
             policies: "policies".as_ref(),
         };
         let evaluation = Evaluation {

@@ -62,7 +62,7 @@ impl Weights {
         let sees_task = annotations.is_some_and(Annotations::sees_task);
         let settings = WeightSettings {
             reward: config.reward(),
-            chunk_size: config.policy()?.chunk_size(),
+            chunk_size: run.policy()?.chunk_size(),
             seed: config.train.seed.unwrap_or(0),
             progress: progress.as_deref(),
             calibration: annotations

@@ -1,10 +1,11 @@
 //! The dataset as the plain arrays that a policy trains on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use awr_core::Array2;
-use awr_policy::{ImageFeatures, PolicySettings, TrainingSet};
+use awr_policy::{ImageFeatures, PolicySettings, Recording, TrainingSet};
+use awr_reward::first_spellings;
 
 use crate::{datasets::RunEpisode, encoder::Tokenizer, run::Run, tables::Weights};
 
@@ -15,13 +16,29 @@ pub fn held_out(episodes: usize, given: Option<usize>) -> Result<Vec<usize>> {
     Ok((0..count).map(|i| (2 * i + 1) * episodes / (2 * count)).collect())
 }
 
+/// The distinct tasks, if there are several. No episode is `held` out whose task would then never be trained on.
+fn number_tasks(episodes: &[RunEpisode], held: &mut Vec<usize>) -> Vec<String> {
+    let of_episode =
+        |i: usize| BTreeSet::from_iter((0..episodes[i].len()).map(|frame| episodes[i].task_at(frame)));
+    let all = Vec::from_iter(
+        (0..episodes.len()).flat_map(|i| of_episode(i).into_iter().map(move |task| (i, task))),
+    );
+    let spellings = first_spellings(all.iter().map(|(_, task)| *task));
+    let pairs = || all.iter().map(|(episode, _)| episode).zip(&spellings);
+    let trained = BTreeSet::from_iter(pairs().filter(|(i, _)| !held.contains(i)).map(|(_, task)| task));
+    held.retain(|held| pairs().all(|(i, task)| i != held || trained.contains(task)));
+    let tasks = BTreeSet::from_iter(&spellings);
+    if tasks.len() > 1 { tasks.into_iter().map(|task| task.to_string()).collect() } else { vec![] }
+}
+
 pub fn training_set(
     run: &Run,
     policy: &PolicySettings,
     Weights { episodes, left_out, .. }: &Weights,
     images: Option<ImageFeatures>,
 ) -> Result<TrainingSet> {
-    let held = held_out(episodes.len(), run.config.train.held_out_episodes)?;
+    let mut held = held_out(episodes.len(), run.config.train.held_out_episodes)?;
+    let numbered = if policy.numbers_tasks() { number_tasks(episodes, &mut held) } else { vec![] };
     let (mut trained, mut held_out, mut end) = (vec![], vec![], 0);
     for (i, episode) in episodes.iter().enumerate() {
         if held.contains(&i) { &mut held_out } else { &mut trained }.push(end..end + episode.len());
@@ -33,7 +50,7 @@ pub fn training_set(
     }
 
     let frames = || episodes.iter().flat_map(|episode| (0..episode.len()).map(move |frame| (episode, frame)));
-    let (tokenizer, mut known) = (Tokenizer::of(policy, &*run.reporter)?, HashMap::new());
+    let (tokenizer, mut known) = (Tokenizer::of(policy, &numbered, &*run.reporter)?, HashMap::new());
     let (mut tasks, mut task_of_frame) = (vec![], vec![]);
     for task in frames().map(|(episode, frame)| episode.task_at(frame)) {
         if !known.contains_key(task) {
@@ -61,7 +78,11 @@ pub fn training_set(
         action: joined(episodes.iter().map(|episode| &episode.action).collect()),
         environment_state: environment.filter(|_| policy.uses_environment_state()).map(joined),
         state_names: run.datasets.first().state_names().to_vec(),
-        action_names: run.datasets.first().action_names().to_vec(),
+        recording: Recording {
+            fps: Some(run.datasets.fps()),
+            action_feature_names: run.datasets.first().action_names().to_vec(),
+            tasks: numbered,
+        },
         episodes: trained,
         held_out,
         tasks,

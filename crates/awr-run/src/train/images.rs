@@ -22,6 +22,8 @@ pub struct Images {
     cameras: Vec<Camera>,
     /// Whether training changes each image at random before it is encoded.
     augmented: bool,
+    /// Every so many frames of an episode are trained on.
+    stride: usize,
     cache: FeatureCache,
     cached: AtomicBool,
 }
@@ -34,10 +36,14 @@ impl Images {
         episodes: &[RunEpisode],
     ) -> Result<Arc<Self>> {
         let keys = Vec::from_iter(cameras.iter().map(|camera| camera.key.clone()));
+        let stride = run.policy()?.stride();
         Ok(Arc::new(Self {
+            stride,
             cameras: cameras.into(),
             augmented: run.config.train.image_transforms == Some(true),
-            cache: FeatureCache::open(run, frozen, &keys, episodes, |length| (0..length).collect())?,
+            cache: FeatureCache::open(run, frozen, &keys, episodes, |length| {
+                (0..length).step_by(stride).collect()
+            })?,
             cached: AtomicBool::new(false),
         }))
     }
@@ -84,7 +90,7 @@ impl Images {
                 (seed.map(ChaCha8Rng::seed_from_u64), rows[row], &images.cache);
             cache.entries[first..].iter().zip(out.chunks_mut(tokens * width)).try_for_each(|(entry, out)| {
                 if images.cached.load(Ordering::Relaxed) {
-                    return cache.read(entry, frame, out);
+                    return cache.read(entry, frame / images.stride, out);
                 }
                 let mut image = entry
                     .episode
@@ -98,7 +104,7 @@ impl Images {
                 {
                     transform.apply(&mut image.rgb, image.width);
                 }
-                cache.compute(&image, out)
+                cache.compute(entry, frame, &image, out)
             })
         };
         let named = |camera: &Camera| awr_policy::Camera {
@@ -112,6 +118,8 @@ impl Images {
             source: Digest::of(videos.as_bytes()).to_string(),
             tokens,
             width,
+            on_arm: self.cameras.iter().map(Camera::is_on_the_arm).collect(),
+            stride: self.stride,
             augmented: self.augmented,
             fill: Box::new(fill),
         }

@@ -1,5 +1,6 @@
 //! Weighs the frames, states the cost, then trains a policy for every weighting together.
 
+mod choice;
 mod data;
 mod images;
 mod log;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use awr_policy::{Evaluation, Resumed, Trainer};
 use awr_stats::effective_sample_size;
 
+pub(crate) use self::choice::policy;
 use self::{images::Images, log::Log, plan::Plan, policies::Snapshots};
 use crate::{
     datasets::RunEpisode,
@@ -89,7 +91,7 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
     let instructions = robot::instructions(
         &Vec::from_iter(&episodes),
         &cameras,
-        plan.policy.info(),
+        &plan.policy,
         &folder,
         &names,
         &evaluation,

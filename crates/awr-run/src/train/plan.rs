@@ -20,7 +20,7 @@ impl Plan {
     /// Fetches the starting weights.
     pub fn new(run: &Run) -> Result<Self> {
         let (config, reporter) = (&run.config, &*run.reporter);
-        let mut policy = config.policy()?;
+        let mut policy = run.policy()?.clone();
         ensure!(
             config.train.image_transforms != Some(true) || policy.uses_images(),
             "image_transforms is true, but this policy sees no images; drop it, or set use_images"
@@ -73,7 +73,7 @@ impl Plan {
 
     pub fn encoder(&self, run: &Run) -> Result<Option<FrozenEncoder>> {
         // A tokenizer that cannot be had should stop the run now, not after annotation.
-        Tokenizer::of(&self.policy, &*run.reporter)?;
+        Tokenizer::of(&self.policy, &[], &*run.reporter)?;
         let spec = self.policy.image_encoder(self.start.init.as_deref())?;
         spec.map(|spec| FrozenEncoder::load(spec, self.compute, &*run.reporter)).transpose()
     }

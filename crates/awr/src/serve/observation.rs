@@ -36,7 +36,7 @@ pub fn metadata(policy: &Inference) -> Value {
     })
 }
 
-pub fn answer(policy: &Inference, message: &[u8], seed: u64) -> Result<Array2> {
+pub fn answer(policy: &Inference, message: &[u8], seed: u64, is_first: bool) -> Result<Array2> {
     let keys: Vec<_> = inputs(policy).into_iter().map(|(key, _)| key).collect();
     let fields = Fields::parse(message, &keys, &[NOISE])?;
     let observation = RawObservation {
@@ -48,8 +48,11 @@ pub fn answer(policy: &Inference, message: &[u8], seed: u64) -> Result<Array2> {
             .iter()
             .map(|camera| fields.image(&camera.name))
             .collect::<Result<_>>()?,
-        task: if fields.has(PROMPT) { fields.text(PROMPT)? } else { "" },
+        task: if fields.has(PROMPT) { fields.text(PROMPT)?.into() } else { String::new() },
     };
+    if is_first {
+        policy.check_cameras(&observation.images)?;
+    }
     policy.act(
         &observation,
         if fields.has(NOISE) { Noise::Given(fields.numbers(NOISE)?) } else { Noise::Seed(seed) },

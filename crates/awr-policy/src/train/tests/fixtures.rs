@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
+    config::Recording,
     data::{Camera, ImageFeatures, TrainingSet, Weighting},
     ops::to_vec,
     policy::Policy,
@@ -109,7 +110,7 @@ pub fn data() -> TrainingSet {
             values: (0..FRAMES).map(|row| (row % 2) as f32).collect(),
         }),
         state_names: names.clone(),
-        action_names: names,
+        recording: Recording { action_feature_names: names, ..Recording::default() },
         episodes: vec![0..2, 2..22],
         held_out: vec![22..26, 26..FRAMES],
         left_out: vec![],
@@ -119,6 +120,8 @@ pub fn data() -> TrainingSet {
             cameras: vec![camera("wrist", 48), camera("front", 36)],
             tokens: 4,
             width: WIDTH,
+            on_arm: vec![true, false],
+            stride: 1,
             augmented: false,
             source: String::new(),
             fill: Box::new(fill),

@@ -1,0 +1,57 @@
+"""`lerobot-rollout`, with the simulator in place of an SO-101's motors and cameras. Prints what happened, as JSON.
+
+usage: python -m sim.stand_in SCENE START [lerobot-rollout's options]. Camera 0 is the front one, and 1 the wrist's.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from lerobot.robots.so_follower import SOFollower
+from lerobot.scripts import lerobot_rollout
+
+from sim import camera
+from sim.scenes import SCENES
+from sim.world import Place
+
+
+def main() -> None:
+    scene, start, *options = sys.argv[1:]
+    world = Place(SCENES[scene])
+    world.reset(int(start))
+    lens, keys = camera.Camera(world), [camera.KEY, camera.WRIST_KEY]
+    if lens.clutter:
+        lens.nudge(int(start))
+    times, successes, targets = [], [], [np.degrees(world.joints())]
+
+    def observe(robot: SOFollower) -> dict[str, Any]:
+        joints = dict(zip(robot.action_features, np.degrees(world.joints()).tolist(), strict=True))
+        return joints | {name: lens.frame(keys[it.index_or_path]) for name, it in robot.config.cameras.items()}
+
+    def send(robot: SOFollower, action: dict[str, float]) -> dict[str, float]:
+        times.append(time.perf_counter())
+        targets.append(np.array([action[joint] for joint in robot.action_features]))
+        world.step(np.radians(targets[-1]))
+        successes.append(world.success())
+        return action
+
+    hardware = {"connect": lambda *_: None, "disconnect": lambda *_: None, "is_connected": True}
+    error = ""
+    with (
+        patch.multiple(SOFollower, get_observation=observe, send_action=send, **hardware),
+        patch.object(sys, "argv", ["lerobot-rollout", *options, "--return_to_initial_position=false"]),
+    ):
+        try:
+            lerobot_rollout.main()
+        except Exception as stop:
+            error = str(stop)
+    lens.close()
+    step = float(np.abs(np.diff(targets, axis=0)).max(initial=0))
+    print(json.dumps({"success": any(successes), "times": times, "longest_step": step, "error": error}))
+
+
+if __name__ == "__main__":
+    main()
