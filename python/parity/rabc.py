@@ -78,7 +78,18 @@ def run() -> Iterator[Result]:
     # LeRobot gives weight 1 to frames that it cannot find in the scores.
     assert spread > 0.5, "the weights are all alike"
 
-    options = ["--config", "demo", "--policy", "smolvla", "--arms", "rabc", "--steps", 1, "--progress", progress]
+    options = [
+        "--config",
+        "demo",
+        "--policy",
+        "smolvla",
+        "--arms",
+        "rabc",
+        "--steps",
+        1,
+        "--progress",
+        progress,
+    ]
     execute("awr", "train", trained.dataset.root, "--out", rig.FOLDER / "run-rabc", *options)
     ours = pd.read_parquet(rig.FOLDER / "run-rabc/weights.parquet").set_index("index")["rabc"]
     # LeRobot scales the whole dataset to a mean of 1.

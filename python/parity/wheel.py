@@ -1,5 +1,5 @@
-"""The wheel, installed outside the checkout, trains a policy; and the `lerobot-rollout` command that it prints
-drives the simulator at 30 fps. The first run records and trains the closed-loop study `slate`."""
+"""The wheel, installed outside the checkout, prints a `lerobot-rollout` command, which drives the
+simulator at 30 fps. The first run records and trains the closed-loop study `slate`."""
 
 import json
 import os
@@ -28,11 +28,12 @@ SIMULATOR = ["so101-nexus==0.10.0", "scipy", "lerobot[dataset,feetech]==0.7.1"]
 def install(folder: Path) -> Path:
     """Gives the new environment's `bin`."""
     uv, python = f"{sys.prefix}-uv/bin/uv", folder / "venv/bin/python"
-    for command in (
+    commands: list[list[object]] = [
         ["build", "--wheel", "--out-dir", folder, "--python", sys.executable, ROOT],
         ["venv", "--python", sys.executable, folder / "venv"],
         ["pip", "install", "--python", python, "--find-links", folder, "lerobot_policy_awr", *SIMULATOR],
-    ):
+    ]
+    for command in commands:
         subprocess.run([uv, "--quiet", "--native-tls", *map(str, command)], check=True)
     return python.parent
 
@@ -50,7 +51,7 @@ def run() -> Iterator[Result]:
     study = Run(recorded(SCENE, STUDIES[SCENE].recordings[SCENE]), FROM_CAMERAS, "unlabelled-0")
     with tempfile.TemporaryDirectory() as folder:
         bin = install(Path(folder))
-        flags = ["--out", study.folder, "--config", study.config, "--arms", "calibrated"]
+        flags = ["--out", str(study.folder), "--config", str(study.config), "--arms", "calibrated"]
         printed = subprocess.check_output([bin / "awr", "run", study.dataset, *flags], cwd=bin, text=True)
         [command] = re.findall(r"^  (lerobot-rollout (?:.*\\\n)*.*)", printed, re.MULTILINE)
         attempts = [attempt(bin, command, FIRST_START + start) for start in range(ATTEMPTS)]

@@ -53,7 +53,7 @@ class Camera:
         return self.view.lookat - self.view.distance * np.array(ahead)
 
     def nudge(self, seed: int) -> None:
-        """Moves the front camera from where it recorded, and turns it on the spot, each in a random direction."""
+        """Moves the front camera from where it recorded, and turns it, each in a random direction."""
         self.aim()
         random, (metres, degrees) = np.random.default_rng(seed), NUDGE
         way, turn = random.normal(size=3), random.uniform(0, 2 * np.pi)

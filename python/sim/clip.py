@@ -28,11 +28,15 @@ def film(policy: Path, scene: str, rollouts: int) -> list[np.ndarray]:
             for start in range(FIRST_START, FIRST_START + STARTS):
                 done = attempt(world, start, client, lens, lambda: frames.append(lens.frame())).seconds
                 last = Image.fromarray(frames[-1])
-                ImageDraw.Draw(last).text((6, height - 22), "done" if done else "failed", "black", font_size=16)
+                ImageDraw.Draw(last).text(
+                    (6, height - 22), "done" if done else "failed", "black", font_size=16
+                )
                 takes.append(frames + [np.asarray(last)] * ((SECONDS + 2) * world.look.fps - len(frames)))
                 frames.clear()
     title = Image.new("RGB", (STARTS * width, MARGIN), "white")
-    ImageDraw.Draw(title).text((4, 3), f"{policy.name}: {successes} of {rollouts} succeed", "black", font_size=16)
+    ImageDraw.Draw(title).text(
+        (4, 3), f"{policy.name}: {successes} of {rollouts} succeed", "black", font_size=16
+    )
     return [np.vstack([title, np.hstack(row)]) for row in zip(*takes, strict=True)]
 
 

@@ -45,12 +45,15 @@ class Clutter:
         hues = np.array([colorsys.rgb_to_hsv(*colour)[0] for colour in colours])
         self.things: list[tuple[np.ndarray, ...]] = []
         while len(self.things) < DISTRACTORS:
-            spot, size, hue, yaw = uniform([0.1, -0.24], [0.36, 0.24]), uniform(0.008, 0.025, 3), *uniform(size=2)
+            spot, size = uniform([0.1, -0.24], [0.36, 0.24]), uniform(0.008, 0.025, 3)
+            hue, yaw = uniform(size=2)
             is_clear = min(np.linalg.norm(spot - it) for it in (world.cube()[:2], world.target())) > 0.08
             if is_clear and np.abs((hue - hues + 0.5) % 1 - 0.5).min() > LEAST_DIFFERENCE:
                 cos, sin = np.cos(2 * np.pi * yaw), np.sin(2 * np.pi * yaw)
                 turned = np.array([cos, -sin, 0, sin, cos, 0, 0, 0, 1])
-                colour = np.array([*colorsys.hsv_to_rgb(hue, uniform(0.3, 1), uniform(0.3, 1)), 1], np.float32)
+                colour = np.array(
+                    [*colorsys.hsv_to_rgb(hue, uniform(0.3, 1), uniform(0.3, 1)), 1], np.float32
+                )
                 self.things.append((size, np.append(spot, size[2] / 2), turned, colour))
 
     def add_to(self, scene: mujoco.MjvScene) -> None:

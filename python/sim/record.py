@@ -90,11 +90,20 @@ def writing(
 def record(folder: Path, recording: Recording) -> None:
     world, truth = WORLDS[recording.task](SCENES[recording.scene]), []
     cameras = [camera.KEY, camera.WRIST_KEY][: 1 + recording.wrist]
-    features = {key: it for key, it in FEATURES.items() if not (recording.cameras_only and "environment" in key)}
+    features = {
+        key: it for key, it in FEATURES.items() if not (recording.cameras_only and "environment" in key)
+    }
     with (
         closing(camera.Camera(world, recording.size)) as lens,
         writing(
-            folder, world.look.fps, features, cameras, lens.frame().shape, recording.crf, "so101_follower", recording.codec
+            folder,
+            world.look.fps,
+            features,
+            cameras,
+            lens.frame().shape,
+            recording.crf,
+            "so101_follower",
+            recording.codec,
         ) as dataset,
     ):
         for seed in range(recording.first_seed, recording.first_seed + recording.episodes):
@@ -126,7 +135,9 @@ def main() -> None:
     parser.add_argument("--size", type=int, help="square frames of this side, whatever the scene")
     parser.add_argument("--scene", choices=SCENES, default=Recording.scene)
     parser.add_argument("--cameras-only", action="store_true", help="without the objects' positions")
-    parser.add_argument("--crf", type=int, default=Recording.crf, help="the video's quality; higher is smaller")
+    parser.add_argument(
+        "--crf", type=int, default=Recording.crf, help="the video's quality; higher is smaller"
+    )
     parser.add_argument("--codec", choices=["libsvtav1", "h264"], default=Recording.codec)
     parser.add_argument("--wrist", action="store_true", help="with a second camera, on the wrist")
     options = vars(parser.parse_args())

@@ -87,8 +87,12 @@ def attempt(
     steps, best = 0, 0.0
     while steps < SECONDS * fps:
         seen = {**world.observation(), "prompt": world.instruction}
-        asked = {key: lens.frame(key) if lens and key not in seen else seen[key] for key in metadata["inputs"]}
-        for action in client.infer(asked)["actions"][: min(metadata["n_action_steps"], SECONDS * fps - steps)]:
+        asked = {
+            key: lens.frame(key) if lens and key not in seen else seen[key] for key in metadata["inputs"]
+        }
+        for action in client.infer(asked)["actions"][
+            : min(metadata["n_action_steps"], SECONDS * fps - steps)
+        ]:
             world.step(np.radians(action))
             steps += 1
             watch()

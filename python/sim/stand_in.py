@@ -1,6 +1,8 @@
-"""`lerobot-rollout`, with the simulator in place of an SO-101's motors and cameras. Prints what happened, as JSON.
+"""`lerobot-rollout`, with the simulator in place of an SO-101's motors and cameras.
 
-usage: python -m sim.stand_in SCENE START [lerobot-rollout's options]. Camera 0 is the front one, and 1 the wrist's.
+usage: python -m sim.stand_in SCENE START [lerobot-rollout's options]
+
+Camera 0 is the front one, and 1 the wrist's. It prints what happened, as JSON.
 """
 
 import json
@@ -29,7 +31,9 @@ def main() -> None:
 
     def observe(robot: SOFollower) -> dict[str, Any]:
         joints = dict(zip(robot.action_features, np.degrees(world.joints()).tolist(), strict=True))
-        return joints | {name: lens.frame(keys[it.index_or_path]) for name, it in robot.config.cameras.items()}
+        return joints | {
+            name: lens.frame(keys[it.index_or_path]) for name, it in robot.config.cameras.items()
+        }
 
     def send(robot: SOFollower, action: dict[str, float]) -> dict[str, float]:
         times.append(time.perf_counter())
@@ -38,7 +42,11 @@ def main() -> None:
         successes.append(world.success())
         return action
 
-    hardware = {"connect": lambda *_: None, "disconnect": lambda *_: None, "is_connected": True}
+    hardware: dict[str, Any] = {
+        "connect": lambda *_: None,
+        "disconnect": lambda *_: None,
+        "is_connected": True,
+    }
     error = ""
     with (
         patch.multiple(SOFollower, get_observation=observe, send_action=send, **hardware),

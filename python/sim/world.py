@@ -162,7 +162,9 @@ class Place(World):
 class Stack(World):
     def __init__(self, look: Scene = SCENES["plain"]) -> None:
         colours = {"cube_a_colors": look.cube, "cube_b_colors": look.target}
-        scene = with_table(lambda: StackCubeEnv(StackCubeConfig(min_cube_separation=0.06, **colours, **SPAWN)))
+        scene = with_table(
+            lambda: StackCubeEnv(StackCubeConfig(min_cube_separation=0.06, **colours, **SPAWN))
+        )
         instruction = f"Stack the {look.cube} cube on the {look.target} cube"
         super().__init__(look, instruction, scene, [scene._slot_a.qpos_addr, scene._slot_b.qpos_addr])
         self.target_height = 2 * scene.cube_half_size

@@ -53,6 +53,8 @@ fn the_loss_is_lerobots() {
             cameras,
             tokens: features[0].len(),
             width: features[0][0].len(),
+            on_arm: vec![],
+            stride: 1,
             augmented: false,
             source: String::new(),
             fill: Box::new(move |_, _, out| {
@@ -65,7 +67,7 @@ fn the_loss_is_lerobots() {
             action,
             environment_state: None,
             state_names: vec![],
-            action_names: vec![],
+            recording: Default::default(),
             task_of_frame: episodes.iter().enumerate().flat_map(|(i, rows)| vec![i; rows.len()]).collect(),
             episodes,
             held_out: vec![],

@@ -83,10 +83,17 @@ fn forward(h: &mut [f32], grid: &[[f32; 2]], out: &mut [f32]) {
                     top[k] = if row[k] > top[k] { row[k] } else { top[k] };
                 }
             }
-            for (row, &[x, y]) in h.chunks_exact_mut(n).zip(grid) {
+            for row in h.chunks_exact_mut(n) {
                 for k in 0..n {
-                    // Much smaller numbers would be denormal by the backward pass, and slow.
-                    row[k] = exp((row[k] - top[k]).max(-30.));
+                    row[k] -= top[k];
+                }
+            }
+            for value in h.iter_mut() {
+                // Much smaller numbers would be denormal by the backward pass, and slow.
+                *value = exp(if *value < -30. { -30. } else { *value });
+            }
+            for (row, &[x, y]) in h.chunks_exact(n).zip(grid) {
+                for k in 0..n {
                     total[k] += row[k];
                     xs[k] += row[k] * x;
                     ys[k] += row[k] * y;

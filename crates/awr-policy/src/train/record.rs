@@ -115,8 +115,10 @@ impl Record {
         if changes.is_empty() && (self.starting_parameters != now.starting_parameters || other_frozen) {
             changes.push("it started from another policy or model".into());
         }
-        // The usual number of steps follows the data, and other data starts again anyway.
-        if now.steps < self.steps && self.changed_data(now).is_none() {
+        // The usual number of steps follows the frames, and with others a run starts again anyway.
+        let has_same_frames =
+            (self.episodes_and_tasks, self.left_out) == (now.episodes_and_tasks, now.left_out);
+        if now.steps < self.steps && has_same_frames {
             changes.push(format!("steps was {} and is now {}, and can only grow", self.steps, now.steps));
         }
         changes

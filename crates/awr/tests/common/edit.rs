@@ -5,7 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt64Array, cast::AsArray, types::Int64Type};
+use arrow_array::{
+    ArrayRef, Int64Array, RecordBatch, StringArray, UInt64Array, cast::AsArray, types::Int64Type,
+};
 use arrow_select::take::take_record_batch;
 use parquet::arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReaderBuilder};
 use serde_json::Value;
@@ -73,6 +75,19 @@ impl Desk {
         self.edit_json(&format!("{name}/meta/info.json"), |info| {
             (info["total_episodes"], info["total_frames"]) = (episodes.len().into(), total.into());
         });
+    }
+
+    /// Of every episode of the dataset `name`.
+    pub fn set_task(&self, name: &str, task: &str) {
+        let columns: [(_, ArrayRef); 2] = [
+            ("task_index", Arc::new(Int64Array::from(vec![0]))),
+            ("task", Arc::new(StringArray::from(vec![task]))),
+        ];
+        let table = RecordBatch::try_from_iter(columns).unwrap();
+        let file = File::create(self.path(name).join("meta/tasks.parquet")).unwrap();
+        let mut writer = ArrowWriter::try_new(file, table.schema(), None).unwrap();
+        writer.write(&table).unwrap();
+        writer.close().unwrap();
     }
 
     pub fn edit_json(&self, name: &str, edit: impl FnOnce(&mut Value)) {

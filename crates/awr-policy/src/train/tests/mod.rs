@@ -1,3 +1,4 @@
+mod cameras;
 mod exporting;
 mod fixtures;
 mod resuming;

@@ -78,7 +78,7 @@ fn a_seed_gives_the_same_start_batches_and_augmentation_in_every_release() {
     }
     assert_eq!(checksum(builder.finish().unwrap().1.iter().map(to_vec)), 1128232123);
     // This batch straddles two epochs.
-    let batch = BatchSampler::new(Frame::all(&[0..600, 1000..1403], &[]), 1600, 7).at(200, 5);
+    let batch = BatchSampler::new(Frame::all(&[0..600, 1000..1403], &[]), 1600, 1, 7).at(200, 5);
     assert_eq!(batch.rows, [256, 1008, 281, 324, 1040]);
     assert_eq!([checksum([batch.times]), checksum([batch.noise])], [3128641030, 1498744747]);
     let draw = |seed, width, height| Transform::draw(&mut ChaCha8Rng::seed_from_u64(seed), width, height);
@@ -137,6 +137,8 @@ fn a_change_is_named_and_told_apart_as_one_of_data_or_of_settings() {
     let (trainer, outcomes) = resumed(&run, data());
     let change = "seed was 0 and is now 1; steps was 10 and is now 9, and can only grow";
     assert_eq!(outcomes[1], SettingsDiffer(change.into()));
+    let fewer = TrainingSet { episodes: vec![0..2, 2..12], ..data() };
+    assert_eq!(resumed(&run, fewer).1[0], SettingsDiffer("seed was 0 and is now 1".into()));
     // What has not been trained again is not replaced.
     let before = fs::read(run.checkpoint()).unwrap();
     trainer.save(&run.checkpoint()).unwrap();
