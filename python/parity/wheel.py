@@ -34,7 +34,7 @@ def install(folder: Path) -> Path:
         ["pip", "install", "--python", python, "--find-links", folder, "lerobot_policy_awr", *SIMULATOR],
     ]
     for command in commands:
-        subprocess.run([uv, "--quiet", "--native-tls", *map(str, command)], check=True)
+        subprocess.run([uv, "--quiet", *map(str, command)], check=True)
     return python.parent
 
 

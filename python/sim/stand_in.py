@@ -27,13 +27,16 @@ def main() -> None:
     lens, keys = camera.Camera(world), [camera.KEY, camera.WRIST_KEY]
     if lens.clutter:
         lens.nudge(int(start))
-    times, successes, targets = [], [], [np.degrees(world.joints())]
+    times, successes, targets = list[float](), [], [np.degrees(world.joints())]
+    frames: dict[str, np.ndarray] = {}
 
     def observe(robot: SOFollower) -> dict[str, Any]:
         joints = dict(zip(robot.action_features, np.degrees(world.joints()).tolist(), strict=True))
-        return joints | {
-            name: lens.frame(keys[it.index_or_path]) for name, it in robot.config.cameras.items()
-        }
+        for name, config in robot.config.cameras.items():
+            # Rendering both every frame would use up the frame, which real cameras do not.
+            if name not in frames or len(times) % 2 == config.index_or_path:
+                frames[name] = lens.frame(keys[config.index_or_path])
+        return joints | frames
 
     def send(robot: SOFollower, action: dict[str, float]) -> dict[str, float]:
         times.append(time.perf_counter())
