@@ -1,6 +1,7 @@
 //! How far sampled chunks lie from the demonstrations, beside two policies that have learned nothing.
 
 use anyhow::Result;
+use awr_stats::quantile;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -36,12 +37,16 @@ pub struct Evaluation {
     pub holding_still_error: f32,
     /// Per weighting.
     pub errors: Vec<f32>,
+    /// Per weighting, on the half of the frames with most motion: its error as a share of the better baseline's.
+    pub shares_in_motion: Vec<f32>,
 }
 
 impl Evaluation {
-    /// Whether the error is at least a fifth below both baselines'.
+    /// Whether the error is at least a fifth below both baselines', on all frames or on those with most motion. No
+    /// policy can know when a demonstrator will pause, and in a pause nothing beats holding still.
     pub fn has_learned(&self, weighting: usize) -> bool {
         self.errors[weighting] <= LEARNED * self.mean_action_error.min(self.holding_still_error)
+            || self.shares_in_motion[weighting] <= LEARNED
     }
 }
 
@@ -64,8 +69,8 @@ impl Trainer {
             errors.map(|((truth, predicted), std)| (truth - predicted).abs() / std).sum::<f32>()
         };
 
-        let (mut totals, mut rng) =
-            (vec![0.; self.learners().len()], rng(settings.seed, Purpose::HeldOut, 0));
+        let (mut errors, mut rng) =
+            (vec![vec![]; self.learners().len()], rng(settings.seed, Purpose::HeldOut, 0));
         let len = examples.chunk_len();
         for frames in frames.chunks(settings.micro_batch_size) {
             let noise = flow::draw_noise(
@@ -73,11 +78,11 @@ impl Trainer {
                 frames.len() * len,
                 self.config.settings.architecture.temperature(),
             );
-            for (total, chunks) in totals.iter_mut().zip(self.sample(&Frame::rows(frames), noise)?) {
+            for (errors, chunks) in errors.iter_mut().zip(self.sample(&Frame::rows(frames), noise)?) {
                 for (frame, chunk) in frames.iter().zip(chunks.chunks(len)) {
                     let state = data.state.row(frame.row);
                     let actions = examples.joints.actions(chunk, examples.padded_width, width, state);
-                    *total += distance(frame, &examples.chunking.interpolate(actions).values);
+                    errors.push(distance(frame, &examples.chunking.interpolate(actions).values));
                 }
             }
         }
@@ -93,12 +98,21 @@ impl Trainer {
             };
             distance(frame, &Vec::from_iter((0..width).map(action)))
         };
+        let mean_action = Vec::from_iter(frames.iter().map(|frame| distance(frame, &joints.mean)));
+        let still = Vec::from_iter(frames.iter().map(holding_still));
+        let usual_motion = quantile(&still, 0.5);
+        let in_motion = |errors: &Vec<f32>| {
+            errors.iter().zip(&still).filter(|(_, still)| **still >= usual_motion).map(|it| it.0).sum::<f32>()
+        };
+        let baseline = in_motion(&mean_action).min(in_motion(&still)).max(f32::EPSILON);
+        let overall = |errors: &Vec<f32>| errors.iter().sum::<f32>() / values;
         Ok(Evaluation {
             frames: count,
             on_training_episodes: held_out.is_empty(),
-            mean_action_error: frames.iter().map(|frame| distance(frame, &joints.mean)).sum::<f32>() / values,
-            holding_still_error: frames.iter().map(holding_still).sum::<f32>() / values,
-            errors: totals.iter().map(|total| total / values).collect(),
+            mean_action_error: overall(&mean_action),
+            holding_still_error: overall(&still),
+            errors: errors.iter().map(overall).collect(),
+            shares_in_motion: errors.iter().map(|errors| in_motion(errors) / baseline).collect(),
         })
     }
 

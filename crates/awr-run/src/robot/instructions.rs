@@ -175,7 +175,8 @@ fn not_learned(failed: &[usize], names: &[&str], evaluation: &Evaluation) -> Opt
     (!failed.is_empty()).then(|| {
         format!(
             "No command for {}: a policy has learned once its error on {episodes} is a fifth below both the mean \
-             action's ({mean:.3}) and that of holding still ({still:.3}). Train longer, with a larger --steps, or \
+             action's ({mean:.3}) and that of holding still ({still:.3}), or is so where the arm \
+             moves most. Train longer, with a larger --steps, or \
              record more episodes.",
             errors.join(", ")
         )

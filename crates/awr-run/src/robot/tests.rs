@@ -86,6 +86,7 @@ impl Case {
             mean_action_error: 0.658,
             holding_still_error: 0.5,
             errors: self.errors.into(),
+            shares_in_motion: vec![1.; 2],
         };
         rollout.describe(&recording, &["bc", "calibrated"], &evaluation).unwrap()
     }

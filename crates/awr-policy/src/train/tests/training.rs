@@ -194,7 +194,11 @@ fn holding_still_is_the_state_for_targets_zero_for_moves_and_the_last_action_oth
     let mut evaluation = evaluate(ramp(2., 1.), vec![]);
     assert!(evaluation.on_training_episodes && evaluation.frames == 22);
     evaluation.errors = vec![0.79 * evaluation.holding_still_error, 0.81 * evaluation.holding_still_error];
+    evaluation.shares_in_motion = vec![0.81; 2];
     assert!(evaluation.has_learned(0) && !evaluation.has_learned(1));
+    // Pauses hid what the second has learned.
+    evaluation.shares_in_motion[1] = 0.79;
+    assert!(evaluation.has_learned(1));
 }
 
 #[test]
