@@ -28,8 +28,16 @@ pub struct Demonstration<'a> {
     pub features: &'a [f32],
     /// Whether the camera is black or frozen in some of it. Then its curve and features show nothing.
     pub camera_fails: bool,
+    /// The other cameras, which may show better how it ends. Every episode has the same ones.
+    pub other_views: &'a [View],
     /// What the user or the dataset says. It overrides our estimate.
     pub failed: Option<bool>,
+}
+
+/// As [`Demonstration`] has them for the scored camera.
+pub struct View {
+    pub features: Vec<f32>,
+    pub camera_fails: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +89,11 @@ impl<'a> Evidence<'a> {
             ensure!(
                 [0, length].contains(&flags),
                 "episode {id} has {flags} intervention flags, not {length}"
+            );
+            ensure!(
+                episode.other_views.len() == self.episodes[0].other_views.len()
+                    && episode.other_views.iter().all(|view| view.features.len() == episode.features.len()),
+                "episode {id} lacks some camera's image features"
             );
             let tables = [
                 ("state", episode.state, length),

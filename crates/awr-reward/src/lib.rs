@@ -15,7 +15,7 @@ mod weighting;
 
 pub use calibration::{CORRECTION, Calibration, Judgement, LEAST_EPISODES, Verdict, calibrate};
 pub use ending::{Answer, ending_frames, ending_question};
-pub use evidence::{Demonstration, Evidence};
+pub use evidence::{Demonstration, Evidence, View};
 pub use features::{
     FEATURE_LAYERS, FEATURE_MODEL, FEATURE_SIZE, FEATURE_VERSION, feature_frames, minmax_pool,
 };

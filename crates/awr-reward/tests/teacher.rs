@@ -48,6 +48,7 @@ fn noisy_truth_teaches_better_than_a_clock() {
         .map(|(episode, curve, features)| Demonstration {
             name: &episode.id,
             camera_fails: false,
+            other_views: &[],
             task: episode.task(),
             length: episode.len(),
             state: &episode.state.values,

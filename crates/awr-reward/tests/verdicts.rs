@@ -2,7 +2,7 @@
 
 mod toy;
 
-use awr_reward::{Verdict, calibrate};
+use awr_reward::{Verdict, View, calibrate};
 use toy::{GOAL, HOME, RIG, Take, mean, record, weigh, with_evidence};
 
 const ODD: [usize; 6] = [2, 7, 12, 17, 22, 27];
@@ -34,6 +34,21 @@ fn two_witnesses_make_a_failure_even_after_the_return_home() {
             "{number}: {weight} {end}"
         );
     }
+}
+
+#[test]
+fn endings_are_judged_through_the_camera_that_shows_them_best_where_it_works() {
+    let mut takes = takes();
+    for (number, take) in takes.iter_mut().enumerate() {
+        take.ask(!ODD.contains(&number));
+        let clutter =
+            (0..take.features.len()).map(|at| ((at % 24 * 31 + number * 17) as f32).sin()).collect();
+        let features = std::mem::replace(&mut take.features, clutter);
+        take.other_views = vec![View { features, camera_fails: false }];
+    }
+    assert_eq!(with(Verdict::Failed, &takes), ODD);
+    takes[ODD[0]].other_views[0].camera_fails = true;
+    assert_eq!(with(Verdict::Failed, &takes), ODD[1..]);
 }
 
 #[test]

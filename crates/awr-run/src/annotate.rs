@@ -180,7 +180,8 @@ fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Resu
     let cost = |jobs: &[Job]| jobs.iter().map(|job| if job.with_controls { 2.5 } else { 1. }).sum::<f64>();
     // Calibration's features, and the tables.
     let frames: usize = jobs.iter().map(|job| job.episode.len()).sum();
-    let disk = bytes((feature_frames(frames, run.datasets.fps()).len() * 6144 + frames * 32) as u64);
+    let images = feature_frames(frames, run.datasets.fps()).len() * run.datasets.first().cameras().len();
+    let disk = bytes((images * 6144 + frames * 32) as u64);
     run.reporter.note(&format!(
         "{} episodes to score, from camera {}; about {disk} of disk",
         jobs.len(),

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use awr_core::{Compute, files::write_atomically_with};
-use awr_data::{Digest, Image};
+use awr_data::{Camera, Digest, Image};
 use awr_policy::relight;
 use awr_reward::feature_frames;
 use awr_vlm::Pixels;
@@ -54,13 +54,24 @@ pub struct FeatureCache {
 }
 
 impl FeatureCache {
-    /// Filled, with the frames that calibration reads.
-    pub fn for_calibration(run: &Run, scoring: &Scoring, episodes: &[RunEpisode]) -> Result<Self> {
+    /// Filled, with the frames that calibration reads: for the scored camera, then each other that can be read.
+    pub fn for_calibration(run: &Run, scoring: &Scoring, episodes: &[RunEpisode]) -> Result<Vec<Self>> {
+        let mut caches = vec![Self::of_camera(run, scoring, &scoring.camera, episodes)?];
+        for Camera { key, .. } in run.datasets.first().cameras_at_hand() {
+            if *key != scoring.camera {
+                let unread =
+                    |error| run.reporter.note(&format!("Endings are judged without {key}: {error:#}"));
+                caches.extend(Self::of_camera(run, scoring, key, episodes).map_err(unread));
+            }
+        }
+        Ok(caches)
+    }
+
+    pub fn of_camera(run: &Run, scoring: &Scoring, camera: &str, episodes: &[RunEpisode]) -> Result<Self> {
         let compute = Compute { device: run.config.device(), precision: scoring.model.precision };
         let (frozen, fps) = (FrozenEncoder::for_calibration(compute, &*run.reporter)?, run.datasets.fps());
-        let cache = Self::open(run, frozen, std::slice::from_ref(&scoring.camera), episodes, |length| {
-            feature_frames(length, fps)
-        })?;
+        let cache =
+            Self::open(run, frozen, &[camera.into()], episodes, |length| feature_frames(length, fps))?;
         cache.fill(run).map(|()| cache)
     }
 

@@ -24,7 +24,8 @@ pub struct Keyframes<'a> {
     pub spans: Vec<Range<usize>>,
     /// Each keyframe's frame within its episode.
     pub frames: Vec<usize>,
-    features: Vec<&'a [f32]>,
+    /// Where each keyframe lies in its episode's features.
+    features: Vec<Range<usize>>,
 }
 
 impl<'a> Keyframes<'a> {
@@ -41,7 +42,7 @@ impl<'a> Keyframes<'a> {
             let (start, width) = (keyframes.frames.len(), episode.features.len() / described.len());
             for row in spaced(&times, spacing.max(duration / MOST)) {
                 keyframes.frames.push(described[row]);
-                keyframes.features.push(&episode.features[row * width..][..width]);
+                keyframes.features.push(row * width..(row + 1) * width);
             }
             keyframes.spans.push(start..keyframes.frames.len());
         }
@@ -60,13 +61,24 @@ impl<'a> Keyframes<'a> {
             (self.episodes[0].state.len() / self.episodes[0].length, self.features[0].len());
         let row = |(episode, frame): (usize, &usize)| &self.episodes[episode].state[frame * width..][..width];
         let states: Vec<&[f32]> = self.owners().zip(&self.frames).map(row).collect();
-        let deviations = Welford::of(features, self.features.iter().copied()).std;
-        let deviations: Vec<_> = deviations.iter().map(|deviation| deviation.max(1e-3)).collect();
-
         let mut both = DMatrix::zeros(states.len(), width + features);
         standardise(&states, &joint_scales(&states, width), both.columns_range_mut(..width));
-        standardise(&self.features, &deviations, both.columns_range_mut(width..));
+        self.write_features(|episode| episode.features, both.columns_range_mut(width..));
         (both, width)
+    }
+
+    /// The image features alone, of one of the other cameras.
+    pub fn other_features(&self, view: usize) -> DMatrix<f32> {
+        let mut features = DMatrix::zeros(self.frames.len(), self.features[0].len());
+        self.write_features(|episode| &episode.other_views[view].features, features.as_view_mut());
+        features
+    }
+
+    fn write_features(&self, of: impl Fn(&Demonstration<'a>) -> &'a [f32], out: DMatrixViewMut<f32>) {
+        let row = |(episode, place): (usize, &Range<usize>)| &of(&self.episodes[episode])[place.clone()];
+        let rows = Vec::from_iter(self.owners().zip(&self.features).map(row));
+        let deviations = Welford::of(out.ncols(), rows.iter().copied()).std;
+        standardise(&rows, &Vec::from_iter(deviations.iter().map(|deviation| deviation.max(1e-3))), out);
     }
 
     /// A value per keyframe, interpolated in moving time to every frame of every episode.

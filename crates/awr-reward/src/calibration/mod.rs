@@ -17,7 +17,7 @@ use awr_stats::std_dev;
 use self::alignment::align;
 use self::credit::credit;
 use self::keyframes::Keyframes;
-use self::outcome::DOUBTFUL;
+use self::outcome::{Cameras, DOUBTFUL};
 use self::regression::Regression;
 use self::teacher::{Teacher, mean_by_stage};
 pub use self::verdict::{CORRECTION, Judgement, Verdict};
@@ -147,7 +147,10 @@ fn fit_task(
     let failed: Vec<bool> = labels.iter().map(|&label| label == Some(true)).collect();
     let stages = align(&Regression::new(both.as_view(), &keyframes.spans)?, &keyframes.spans, &failed);
     let by_image = Regression::new(both.columns_range(joints..), &keyframes.spans)?;
-    let judgements = outcome::judge(&by_image, &keyframes, &stages, &labels, opinions);
+    let other = |view| Regression::new(keyframes.other_features(view).as_view(), &keyframes.spans);
+    let others = (0..episodes[0].other_views.len()).map(other).collect::<Result<Vec<_>>>()?;
+    let cameras = Cameras { scored: &by_image, others: &others, episodes };
+    let judgements = outcome::judge(&cameras, &keyframes, &stages, &labels, opinions);
 
     let progress = progress(&by_image, &keyframes, &stages, &judgements, teacher);
     let mut gains = credit(&keyframes.to_frames(&stages), &motions, fps);

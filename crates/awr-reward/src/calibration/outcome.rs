@@ -8,7 +8,7 @@ use awr_stats::{mean, quantile, std_dev};
 use super::keyframes::Keyframes;
 use super::regression::Regression;
 use super::verdict::{Judgement, Verdict};
-use crate::series::ramp;
+use crate::{evidence::Demonstration, series::ramp};
 
 /// Over these stages a good episode comes to look done.
 const FINISHING: [f32; 2] = [0.55, 0.8];
@@ -32,9 +32,38 @@ const STANDARD_ERRORS: f32 = 2.5;
 /// The least standard deviation taken for it, since a few labels have none.
 const LEAST_NOISE: f32 = 0.2;
 
+/// A fit to each camera's image features.
+pub struct Cameras<'a> {
+    pub scored: &'a Regression,
+    pub others: &'a [Regression],
+    pub episodes: &'a [Demonstration<'a>],
+}
+
+impl Cameras<'_> {
+    /// Each ending through the camera whose fit errs least, of those that work in that episode. On a cluttered
+    /// table that is often the wrist's.
+    fn looks_done(&self, keyframes: &Keyframes, stages: &[f32], done: &[f32]) -> Vec<f32> {
+        let [scored, others] = [std::slice::from_ref(self.scored), self.others]
+            .map(|fits| Vec::from_iter(fits.iter().map(|fit| looks_done(fit, keyframes, stages, done))));
+        let ending = |(at, episode): (usize, &Demonstration)| {
+            let working = others.iter().zip(episode.other_views).filter(|(_, view)| !view.camera_fails);
+            working.fold(&scored[0], |best, (fit, _)| if fit.error < best.error { fit } else { best }).endings
+                [at]
+        };
+        self.episodes.iter().enumerate().map(ending).collect()
+    }
+}
+
+struct DoneFit {
+    /// By episode. A good one has 1.
+    endings: Vec<f32>,
+    /// Over all keyframes, each predicted from the other episodes.
+    error: f32,
+}
+
 /// `model` is the vision-language model's opinion of each ending, where it has one.
 pub fn judge(
-    by_image: &Regression,
+    cameras: &Cameras,
     keyframes: &Keyframes,
     stages: &[f32],
     labels: &[Option<bool>],
@@ -46,7 +75,7 @@ pub fn judge(
         labelled[episode].unwrap_or(both)
     };
     let done = Vec::from_iter(labelled.iter().map(|label| label.unwrap_or(1.0)));
-    let mut seen = looks_done(by_image, keyframes, stages, &done);
+    let mut seen = cameras.looks_done(keyframes, stages, &done);
     let second = Vec::from_iter(labelled.iter().zip(model).map(|(label, model)| label.or(*model)));
     let has_failures = corroborated(&seen, &second);
     if has_failures && model.iter().any(Option::is_some) {
@@ -57,8 +86,7 @@ pub fn judge(
                 Some(GOOD..) => 1.0,
                 _ => ramp(combine(episode, seen), [BAD, DOUBTFUL]),
             };
-            seen =
-                looks_done(by_image, keyframes, stages, &Vec::from_iter(seen.iter().enumerate().map(done)));
+            seen = cameras.looks_done(keyframes, stages, &Vec::from_iter(seen.iter().enumerate().map(done)));
         }
     }
     let judgement = |(episode, &seen): (usize, &f32)| {
@@ -90,20 +118,24 @@ pub fn judge(
     seen.iter().enumerate().map(judgement).collect()
 }
 
-/// Fits "the task is done" to the image features, and reads the fit at each episode's end, where a good
-/// one has 1. A failed ending resembles the unfinished frames of other episodes, so it scores lower.
-fn looks_done(by_image: &Regression, keyframes: &Keyframes, stages: &[f32], done: &[f32]) -> Vec<f32> {
+/// Fits "the task is done" to the image features, and reads the fit at each episode's end, where a
+/// failed one resembles the unfinished frames of other episodes, so it scores lower.
+fn looks_done(by_image: &Regression, keyframes: &Keyframes, stages: &[f32], done: &[f32]) -> DoneFit {
     let lengths: Vec<f32> = keyframes.spans.iter().map(|span| span.len() as f32).collect();
     let ending = (ENDING * quantile(&lengths, 0.5)).round().max(1.0) as usize;
     let target = |(episode, &stage): (usize, &f32)| ramp(stage, FINISHING) * done[episode];
-    let fit = by_image.predict_one(&Vec::from_iter(keyframes.owners().zip(stages).map(target)));
+    let targets = Vec::from_iter(keyframes.owners().zip(stages).map(target));
+    let fit = by_image.predict_one(&targets);
     let (starts, ends): (Vec<f32>, Vec<f32>) = (keyframes.spans.iter())
         .map(|span| (&fit[span.clone()], ending.min(span.len())))
         .map(|(fit, count)| (mean(&fit[..count]), mean(&fit[fit.len() - count..])))
         .unzip();
     let good = quantile(&ends, GOOD_ENDING);
     let visible = ramp(good - quantile(&starts, 0.5), CONTRAST);
-    ends.iter().map(|end| 1.0 + visible * (end / good.max(1e-3) - 1.0)).collect()
+    DoneFit {
+        endings: ends.iter().map(|end| 1.0 + visible * (end / good.max(1e-3) - 1.0)).collect(),
+        error: fit.iter().zip(&targets).map(|(fit, target)| (fit - target).powi(2)).sum(),
+    }
 }
 
 /// Whether the second witness finds the lowest few of the `seen` endings bad on average, beyond its noise.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use awr_stats::{mean, quantile, roc_auc};
+use awr_stats::{mean, quantile, roc_auc, std_dev};
 
 use super::{outcome::GOOD_ENDING, teacher::Teacher};
-use crate::evidence::Demonstration;
+use crate::{evidence::Demonstration, series::weighted_mean};
 
 /// The ROC-AUC at which a camera's answers tell ends from starts.
 const TELLS_APART: f64 = 0.9;
+/// Starts that all look alike get the same answer, which says nothing of how steady a camera's answers are.
+const LEAST_NOISE: f32 = 0.15;
 
 pub struct Witness<'a> {
     /// By episode: 0 at a usual start and 1 at a good end.
@@ -18,12 +20,11 @@ pub struct Witness<'a> {
 }
 
 impl<'a> Witness<'a> {
-    /// The mean of every camera that passes, and of the teacher.
+    /// The mean of every camera that passes, and of the teacher. A camera counts by the inverse variance of its
+    /// answers at the start, where the task is never done.
     pub fn new(episodes: &[Demonstration<'a>], teacher: Option<&Teacher>) -> Self {
-        let mut opinions = match teacher {
-            Some(teacher) => teacher.outcomes().into_iter().map(|outcome| vec![outcome]).collect(),
-            None => vec![vec![]; episodes.len()],
-        };
+        // By episode: opinions, and their weights.
+        let mut opinions = vec![(vec![], vec![]); episodes.len()];
         let mut by_camera = BTreeMap::<_, Vec<_>>::new();
         for (at, episode) in episodes.iter().enumerate() {
             episode
@@ -35,11 +36,24 @@ impl<'a> Witness<'a> {
         for (camera, answers) in by_camera {
             let (starts, ends): (Vec<_>, Vec<_>) = answers.iter().map(|(_, it)| (it.start, it.end)).unzip();
             let (start, good) = (quantile(&starts, 0.5), quantile(&ends, GOOD_ENDING));
+            let weight = (std_dev(&starts) / (good - start)).abs().max(LEAST_NOISE).powi(-2);
             if *cameras.entry(camera).or_insert(tells_apart(starts, ends)) {
-                answers.iter().for_each(|(at, it)| opinions[*at].push((it.end - start) / (good - start)));
+                for (at, answer) in answers {
+                    opinions[at].0.push((answer.end - start) / (good - start));
+                    opinions[at].1.push(weight);
+                }
             }
         }
-        Self { opinions: opinions.iter().map(|all| (!all.is_empty()).then(|| mean(all))).collect(), cameras }
+        for ((opinions, weights), outcome) in
+            opinions.iter_mut().zip(teacher.into_iter().flat_map(Teacher::outcomes))
+        {
+            opinions.push(outcome);
+            weights.push(mean(weights).max(LEAST_NOISE));
+        }
+        let combine = |(all, weights): (Vec<_>, Vec<_>)| {
+            (!all.is_empty()).then(|| weighted_mean(&all, weights.into_iter()))
+        };
+        Self { opinions: opinions.into_iter().map(combine).collect(), cameras }
     }
 
     pub fn note(&self, task: &str) -> String {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use awr_reward::{
-    Answer, Curve, Demonstration, Evidence, RewardSettings, WeightSettings, feature_frames, weights,
+    Answer, Curve, Demonstration, Evidence, RewardSettings, View, WeightSettings, feature_frames, weights,
 };
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
@@ -44,6 +44,7 @@ pub struct Take {
     pub failed: Option<bool>,
     pub curve: Option<Curve>,
     pub features: Vec<f32>,
+    pub other_views: Vec<View>,
     pub answers: Vec<Answer>,
     pub interventions: Vec<bool>,
 }
@@ -137,6 +138,7 @@ impl Take {
         Demonstration {
             name: &self.number,
             camera_fails: false,
+            other_views: &self.other_views,
             task,
             length: self.len(),
             state,
@@ -168,6 +170,7 @@ pub fn record(rig: Rig, count: usize, script: impl Fn(usize, &mut Take)) -> Vec<
             failed: None,
             curve: None,
             features: Vec::new(),
+            other_views: Vec::new(),
             answers: Vec::new(),
             interventions: Vec::new(),
         };

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use awr_data::Digest;
-use awr_reward::{Answer, Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, calibrate};
+use awr_reward::{Answer, Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, View, calibrate};
 use rayon::prelude::*;
 
 use crate::{
     datasets::RunEpisode,
-    features::{Entry, FeatureCache},
+    features::FeatureCache,
     folder::{Record, Scoring, read_optional, scores_path},
     run::Run,
     scoring::{CHAT_TEMPLATE, Question, Scores, TRUE},
@@ -26,7 +26,8 @@ pub struct Annotations {
     answers: Vec<Vec<Answer>>,
     /// What its scores and features were made from.
     pub(super) sources: Vec<Digest>,
-    features: Vec<Vec<f32>>,
+    /// The scored camera's first.
+    views: Vec<Vec<View>>,
     pub signal: Option<SignalCheck>,
     pub calibration: Calibration,
 }
@@ -75,20 +76,30 @@ impl Annotations {
         let probes =
             probes(run, &record, &episodes).into_iter().filter_map(|i| scores.get(i)?.probe().transpose());
         let probes = probes.collect::<Result<Vec<_>>>()?;
-        let cache = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
+        let caches = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
         let answers = |episode| {
             let questions = Question::all(run, &record.scoring, episode);
             questions.iter().filter_map(|question| question.answer().transpose()).collect()
         };
-        let source = |(i, entry): (usize, &Entry)| {
-            scores.get(i).map_or(entry.video, |it| entry.video.and(&it.log_p_true))
+        let source = |i: usize| {
+            let video = caches[0].entries[i].video;
+            let scored = scores.get(i).map_or(video, |it| video.and(&it.log_p_true));
+            caches[1..].iter().fold(scored, |digest, cache| digest.and(&[cache.entries[i].video.0]))
         };
+        let view = |cache: &FeatureCache, i: usize| {
+            let entry = &cache.entries[i];
+            Ok(View {
+                features: cache.read_whole(entry)?,
+                camera_fails: run.camera_fails(&entry.episode, &entry.camera),
+            })
+        };
+        let views = |i| caches.iter().map(|cache| view(cache, i)).collect();
         let mut annotations = Self {
             signal: (!scores.is_empty()).then(|| SignalCheck::new(&probes)),
             curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
             answers: episodes.par_iter().map(answers).collect::<Result<_>>()?,
-            sources: cache.entries.iter().enumerate().map(source).collect(),
-            features: cache.entries.iter().map(|entry| cache.read_whole(entry)).collect::<Result<_>>()?,
+            sources: (0..episodes.len()).map(source).collect(),
+            views: (0..episodes.len()).map(views).collect::<Result<_>>()?,
             scoring: record.scoring,
             calibration: Calibration::default(),
             positions: episodes.iter().map(|episode| episode.identity).zip(0..).collect(),
@@ -120,11 +131,12 @@ impl Annotations {
     }
 
     pub fn demonstrations(&self, run: &Run) -> Vec<Demonstration<'_>> {
-        let annotated = |(i, episode)| Demonstration {
+        let annotated = |(i, episode): (usize, _)| Demonstration {
             curve: self.curves.get(i),
             answers: Vec::as_slice(&self.answers[i]),
-            features: Vec::as_slice(&self.features[i]),
-            camera_fails: run.camera_fails(episode, &self.scoring.camera),
+            features: &self.views[i][0].features,
+            camera_fails: self.views[i][0].camera_fails,
+            other_views: &self.views[i][1..],
             ..unannotated(run, episode)
         };
         self.episodes.iter().enumerate().map(annotated).collect()
@@ -154,6 +166,7 @@ pub fn unannotated<'a>(run: &Run, episode: &'a RunEpisode) -> Demonstration<'a> 
         interventions: &episode.interventions,
         features: &[],
         camera_fails: false,
+        other_views: &[],
         failed: run.failed(episode),
     }
 }

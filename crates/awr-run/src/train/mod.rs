@@ -63,9 +63,14 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
         frozen.map(|frozen| Images::new(run, frozen, &cameras, &mine)?.prepare(run, 0)).transpose()?;
         return Ok(None);
     }
-    let annotations = Annotations::read(run)?;
+    let at_hand = || run.datasets.first().cameras_at_hand().len();
+    let (mut annotations, known) = (Annotations::read(run)?, at_hand());
     let (episodes, cameras) =
         run.select(episodes(run, annotations.as_ref()).as_ref(), &run.policy_cameras()?)?;
+    // A camera that has just been downloaded has a say in the verdicts, as it will when training resumes.
+    if at_hand() > known {
+        annotations = Annotations::read(run)?;
+    }
     let weights = Weights::new(run, episodes.clone(), annotations.as_ref())?;
     let plan = Plan::new(run)?;
     let images =
