@@ -75,7 +75,7 @@ impl Batches {
 }
 
 /// Unwraps lists, nested or not, down to their values, and says how many each row holds.
-fn flatten(column: &ArrayRef) -> Result<(ArrayRef, usize)> {
+pub(crate) fn flatten(column: &ArrayRef) -> Result<(ArrayRef, usize)> {
     let Some(list) = column.as_list_opt::<i32>() else { return Ok((column.clone(), 1)) };
     let offsets = list.offsets();
     let width = offsets.lengths().next().unwrap_or(0);

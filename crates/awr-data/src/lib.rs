@@ -33,6 +33,7 @@ pub use dataset::episode::{Episode, GlobalIndex};
 pub use dataset::identity::Signature;
 pub use dataset::open::OpenOptions;
 pub use dataset::select::{Request, Selection};
+pub use dataset::write::{Excerpt, write_dataset};
 pub use digest::Digest;
 pub use frames::Frames;
 pub use rgb::Image;

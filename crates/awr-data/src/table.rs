@@ -27,22 +27,27 @@ impl Table {
         Self::default()
     }
 
-    pub fn with_i64(mut self, name: &str, values: Vec<i64>) -> Self {
-        self.columns.push((name.into(), Arc::new(Int64Array::from(values))));
+    pub(crate) fn with_column(mut self, name: &str, values: ArrayRef) -> Self {
+        self.columns.push((name.into(), values));
         self
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.columns.extend(other.columns);
+    }
+
+    pub fn with_i64(self, name: &str, values: Vec<i64>) -> Self {
+        self.with_column(name, Arc::new(Int64Array::from(values)))
     }
 
     /// NaN is written as null.
-    pub fn with_f32(mut self, name: &str, values: Vec<f32>) -> Self {
+    pub fn with_f32(self, name: &str, values: Vec<f32>) -> Self {
         let values = values.into_iter().map(|value| (!value.is_nan()).then_some(value));
-        self.columns.push((name.into(), Arc::new(Float32Array::from_iter(values))));
-        self
+        self.with_column(name, Arc::new(Float32Array::from_iter(values)))
     }
 
-    pub fn with_strings(mut self, name: &str, values: impl IntoIterator<Item: Into<Option<String>>>) -> Self {
-        self.columns
-            .push((name.into(), Arc::new(StringArray::from_iter(values.into_iter().map(Into::into)))));
-        self
+    pub fn with_strings(self, name: &str, values: impl IntoIterator<Item: Into<Option<String>>>) -> Self {
+        self.with_column(name, Arc::new(StringArray::from_iter(values.into_iter().map(Into::into))))
     }
 
     pub fn with_metadata(mut self, key: &str, value: impl Into<String>) -> Self {
@@ -97,8 +102,12 @@ impl Table {
         self.len() == 0
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|(name, _)| name.as_str())
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        self.columns.iter().any(|(column, _)| column == name)
+        self.names().any(|column| column == name)
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {
@@ -128,17 +137,21 @@ impl Table {
 
     /// A column of text, with no nulls.
     pub fn strings(&self, name: &str) -> Result<Vec<String>> {
+        let texts = self.strings_with_gaps(name)?.into_iter().collect::<Option<_>>();
+        texts.with_context(|| format!("column `{name}` of {} has a null", self.path.display()))
+    }
+
+    pub fn strings_with_gaps(&self, name: &str) -> Result<Vec<Option<String>>> {
         self.convert(name, |column| {
             let texts = column.as_string_opt::<i32>().context("it does not hold text")?;
-            texts.iter().map(|text| text.map(Into::into).context("a row is null")).collect()
+            Ok(texts.iter().map(|text| text.map(Into::into)).collect())
         })
     }
 
     fn convert<T>(&self, name: &str, convert: impl Fn(&ArrayRef) -> Result<T>) -> Result<T> {
         let path = self.path.display();
         let Some((_, values)) = self.columns.iter().find(|(column, _)| column == name) else {
-            let names: Vec<_> = self.columns.iter().map(|(column, _)| column.as_str()).collect();
-            bail!("{path} has no column `{name}`; it has {}", names.join(", "));
+            bail!("{path} has no column `{name}`; it has {}", Vec::from_iter(self.names()).join(", "));
         };
         convert(values).with_context(|| format!("cannot use column `{name}` of {path}"))
     }

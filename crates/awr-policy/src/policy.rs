@@ -7,7 +7,6 @@ use awr_core::{Array2, Compute};
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 use crate::{
-    appearance::Appearance,
     config::PolicyConfig,
     flow, folder,
     limits::Limits,
@@ -57,10 +56,6 @@ impl Policy {
     /// What was recorded. Acting does not apply these.
     pub fn limits(&self) -> Limits {
         self.normalizer.limits(self.config.action_width)
-    }
-
-    pub fn can_tell_cameras(&self) -> bool {
-        self.normalizer.appearance != Appearance::default()
     }
 
     /// The places of two cameras that each see what the other did in training.

@@ -11,6 +11,7 @@ mod motion;
 mod series;
 mod spelling;
 mod topreward;
+mod trim;
 mod weighting;
 
 pub use calibration::{CORRECTION, Calibration, Judgement, LEAST_EPISODES, Verdict, calibrate};
@@ -23,4 +24,5 @@ pub use motion::{Motion, motions};
 pub use series::linspace_indices;
 pub use spelling::first_spellings;
 pub use topreward::{Curve, PROBES, Probe, RewardSettings, Sampling, SignalCheck, wrong_instruction};
+pub use trim::{Take, trim};
 pub use weighting::{Available, Needs, WeightSettings, Weighting, Weights, weights};

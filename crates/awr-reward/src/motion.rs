@@ -1,5 +1,7 @@
 //! Moving time: a clock that stops whenever the arm does.
 
+use std::ops::Range;
+
 use awr_stats::Welford;
 use nalgebra::DVector;
 
@@ -27,6 +29,15 @@ pub struct Motion {
 }
 
 impl Motion {
+    /// The stretches of frames from which the arm does not move.
+    pub fn pauses(&self) -> impl Iterator<Item = Range<usize>> {
+        let (is_still, mut end) = (|moving: &f32| *moving < 0.25, 0);
+        self.moving.chunk_by(move |a, b| is_still(a) == is_still(b)).filter_map(move |run| {
+            end += run.len();
+            is_still(&run[0]).then_some(end - run.len()..end)
+        })
+    }
+
     /// The frame at which the final hold begins.
     pub fn stop(&self) -> usize {
         self.clock.partition_point(|&seconds| seconds < self.clock[self.clock.len() - 1] - 0.05)

@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::PathBuf, sync::mpsc::sync_channel, time::I
 
 use anyhow::{Context, Result, ensure};
 use awr_core::files::write_json;
-use awr_reward::{LEAST_EPISODES, feature_frames};
+use awr_reward::{LEAST_EPISODES, PROBES, feature_frames};
 use awr_vlm::{
     Scorer, prompt_version,
     remote::{Need, is_remote},
@@ -20,7 +20,7 @@ use crate::{
     reporter::{bytes, duration},
     run::{Run, Stage},
     scoring::{Question, Sampled, ScorerSettings, Scores},
-    tables::{Tables, probes},
+    tables::{Tables, probes, signal_check},
 };
 
 struct Job<'a> {
@@ -51,7 +51,8 @@ pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
     let mut ids = run.chosen.clone();
     ids.iter_mut().for_each(|ids| ids.0.extend(annotated.clone().map(|episode| episode.name.clone())));
     let (episodes, _) = run.select(ids.as_ref(), std::slice::from_ref(&scoring.camera))?;
-    let jobs = unscored(run, &record, &episodes)?;
+    let checks_first = may_score_cheaply(run, &record, &episodes);
+    let jobs = unscored(run, &record, &episodes, !checks_first)?;
     let load = || scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter);
     let model = match (!jobs.is_empty()).then(load).transpose() {
         // Scores that are stored serve even when their model is out of reach.
@@ -77,9 +78,49 @@ pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
         FeatureCache::for_calibration(run, &scoring, &Shard::of(run.shard, &episodes))?;
         return Ok(None);
     }
+    record.cheap_curves = false;
+    if checks_first {
+        score_curves(run, &mut record, &episodes)?;
+    }
     record.episodes.extend(episodes.iter().map(|episode| (episode.identity, episode.name.clone())));
     record.write(&run.folder)?;
     Tables::update(run, stage).map(Some)
+}
+
+/// On a CPU, curves take most of the time. They are made in full if the user has said how, or some already are.
+fn may_score_cheaply(run: &Run, record: &Record, episodes: &[RunEpisode]) -> bool {
+    let model = &record.scoring.model;
+    let is_local =
+        !model.is_none() && !is_remote(&model.model) && run.config.device().gpus().next().is_none();
+    let is_default = model.max_frames.is_none() && model.image_size.is_none() && run.shard.is_none();
+    is_local
+        && is_default
+        && (record.cheap_curves || record.episodes.is_empty() && episodes.len() > 2 * PROBES)
+}
+
+/// Once the signal check has its scores.
+fn score_curves(run: &Run, record: &mut Record, episodes: &[RunEpisode]) -> Result<()> {
+    let missing = |scoring: &Scoring| -> Result<Vec<Job>> {
+        let job = |episode| {
+            let path = Some(scores_path(&run.folder, episode, scoring)?).filter(|path| !path.exists());
+            Ok(path.is_some().then_some(Job { episode, path, with_controls: false, questions: vec![] }))
+        };
+        episodes.par_iter().map(job).filter_map(Result::transpose).collect()
+    };
+    record.cheap_curves =
+        !missing(&record.scoring)?.is_empty() && !signal_check(run, record, episodes)?.sees_task();
+    let scoring = record.curves();
+    let jobs = missing(&scoring)?;
+    if record.cheap_curves {
+        run.reporter.note(
+            "The model's progress scores fail their check, so they are made cheaply, from a few small frames. Of the \
+             default policies only `top-awr` uses them. For full ones, add --max-frames 15 --overwrite",
+        );
+    }
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    score(run, &*scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter)?, &scoring, &jobs)
 }
 
 /// The settings that this command scores with. `recorded` gives those that cannot be told now.
@@ -136,8 +177,13 @@ fn check_same(run: &Run, record: &Record, scoring: &Scoring) -> Result<()> {
     Ok(())
 }
 
-/// This shard's episodes that lack scores, controls that are needed, or answers about their ending.
-fn unscored<'a>(run: &Run, record: &Record, episodes: &'a [RunEpisode]) -> Result<Vec<Job<'a>>> {
+/// This shard's episodes that lack answers about their ending, scores for the signal check or, `with_curves`, scores.
+fn unscored<'a>(
+    run: &Run,
+    record: &Record,
+    episodes: &'a [RunEpisode],
+    with_curves: bool,
+) -> Result<Vec<Job<'a>>> {
     let (probes, scoring, mut attempts) = (probes(run, record, episodes), &record.scoring, HashMap::new());
     if scoring.model.is_none() {
         return Ok(vec![]);
@@ -155,7 +201,7 @@ fn unscored<'a>(run: &Run, record: &Record, episodes: &'a [RunEpisode]) -> Resul
                 questions.extend(question.answer()?.is_none().then_some(question));
             }
         }
-        let path = (!is_scored).then_some(path);
+        let path = (!is_scored && (with_curves || with_controls)).then_some(path);
         Ok((path.is_some() || !questions.is_empty()).then_some(Job {
             episode,
             path,
@@ -176,8 +222,13 @@ fn score(run: &Run, model: &dyn Scorer, scoring: &Scoring, jobs: &[Job]) -> Resu
     let sample = |job: &Job| {
         job.path.as_ref().map(|_| Sampled::of_episode(model, &scoring.model, &scoring.camera, job.episode))
     };
-    // Controls reuse the frames' features, and cost about this many plain episodes.
-    let cost = |jobs: &[Job]| jobs.iter().map(|job| if job.with_controls { 2.5 } else { 1. }).sum::<f64>();
+    // In frames. Controls reuse the frames' features, and make a curve cost about two and a half times as much.
+    let curve = scoring.model.max_frames.unwrap_or(model.default_max_frames()).min(15) as f64;
+    let cost = |jobs: &[Job]| {
+        let curves =
+            jobs.iter().filter(|job| job.path.is_some()).map(|job| if job.with_controls { 2.5 } else { 1. });
+        curve * curves.sum::<f64>() + 2. * jobs.iter().map(|job| job.questions.len()).sum::<usize>() as f64
+    };
     // Calibration's features, and the tables.
     let frames: usize = jobs.iter().map(|job| job.episode.len()).sum();
     let images = feature_frames(frames, run.datasets.fps()).len() * run.datasets.first().cameras().len();

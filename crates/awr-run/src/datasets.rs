@@ -129,6 +129,10 @@ impl Datasets {
         self.first().camera(key)
     }
 
+    pub fn have_environment_state(&self) -> bool {
+        self.episodes.iter().all(|episode| episode.environment_state.is_some())
+    }
+
     pub fn fps(&self) -> f64 {
         self.first().fps()
     }

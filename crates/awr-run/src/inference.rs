@@ -78,9 +78,20 @@ impl Inference {
     /// A row per step of the chunk, in the robot's units and near the demonstrated range. An observation
     /// that is unlike anything recorded is refused.
     pub fn act(&self, raw: &RawObservation, noise: Noise) -> Result<Array2> {
+        self.act_in_attempt(raw, noise, false)
+    }
+
+    /// At an attempt's start, a policy that knows what its cameras saw also refuses swapped ones.
+    pub fn act_in_attempt(&self, raw: &RawObservation, noise: Noise, is_start: bool) -> Result<Array2> {
         self.limits.check(&raw.state, &raw.environment_state)?;
         ensure!(!self.reads_task() || !raw.task.trim().is_empty(), "the prompt is empty; send the task");
         let (features, task) = (&self.features(&raw.images)?, &self.tokenizer.tokens(&raw.task)?.0);
+        if is_start && let Some(pair) = self.policy.swapped_cameras(features) {
+            let [first, second] = pair.map(|camera| &self.config().cameras[camera].name);
+            bail!(
+                "{first} and {second} look swapped: each shows what the other did in the recording; exchange their indices or paths"
+            );
+        }
         let observation =
             Observation { state: &raw.state, environment_state: &raw.environment_state, features, task };
         let mut actions = match noise {
@@ -89,18 +100,6 @@ impl Inference {
         }?;
         self.limits.clamp(&mut actions);
         Ok(actions)
-    }
-
-    /// For the start of an attempt. Only a `compact` policy with keypoints knows what its cameras saw.
-    pub fn check_cameras(&self, images: &[Image]) -> Result<()> {
-        if !self.policy.can_tell_cameras() {
-            return Ok(());
-        }
-        let Some(pair) = self.policy.swapped_cameras(&self.features(images)?) else { return Ok(()) };
-        let [first, second] = pair.map(|camera| &self.config().cameras[camera].name);
-        bail!(
-            "{first} and {second} look swapped: each shows what the other did in the recording; exchange their indices or paths"
-        )
     }
 
     fn features(&self, images: &[Image]) -> Result<Vec<f32>> {

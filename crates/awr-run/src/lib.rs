@@ -1,4 +1,4 @@
-//! awr's pipeline. Open a [`Run`], then [`annotate`], [`train`] or [`eval`] it; `examples/pipeline.rs` shows how.
+//! awr's pipeline. Open a [`Run`], then [`annotate`], [`train`], [`eval`] or [`export`] it; `examples/pipeline.rs` shows how.
 //!
 //! Nothing here prints: results are returned, and notes and progress go to a [`Reporter`].
 
@@ -8,6 +8,7 @@ pub mod config;
 pub mod datasets;
 mod encoder;
 pub mod eval;
+pub mod export;
 mod features;
 pub mod folder;
 pub mod ids;
@@ -25,6 +26,7 @@ pub use self::{
     annotate::annotate,
     config::Config,
     eval::eval,
+    export::export,
     reporter::Reporter,
     run::{Options, Run},
     train::train,

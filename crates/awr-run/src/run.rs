@@ -1,7 +1,7 @@
 //! Datasets, the folder that their results go to, and the settings of one command.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs::File,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -31,11 +31,15 @@ pub struct Options {
     /// Whether work that was done with other settings may be replaced.
     pub overwrite: bool,
     pub shard: Option<Shard>,
+    /// For a command that changes only labels and caches. It neither waits for another nor keeps one out.
+    pub beside_others: bool,
 }
 
 pub struct Run {
     pub config: Config,
     pub datasets: Datasets,
+    /// The datasets as they were named.
+    pub sources: Vec<String>,
     pub folder: PathBuf,
     pub reporter: Arc<dyn Reporter>,
     pub(crate) overwrite: bool,
@@ -51,7 +55,9 @@ pub struct Run {
     /// What the check of the recording found, by episode, and with how many cameras.
     checks: Mutex<HashMap<Digest, (usize, Arc<Check>)>>,
     policy: OnceLock<PolicySettings>,
-    _lock: File,
+    /// What is odd or wrong in the recordings, as it has been reported.
+    findings: Mutex<Vec<String>>,
+    _lock: Option<File>,
 }
 
 /// Which stage has accepted a command's settings.
@@ -69,7 +75,10 @@ impl Run {
         let folder =
             options.out.clone().unwrap_or_else(|| Path::new("runs").join(datasets::base_name(first)));
         let datasets = open_datasets(sources, &folder, &options, &*reporter)?;
-        let lock = folder::claim(&folder, options.shard.is_some())?;
+        let lock = match folder::claim(&folder, options.shard.is_some()) {
+            Err(_) if options.beside_others && folder.is_dir() => None,
+            lock => Some(lock?),
+        };
         let relabelled = options.overwrite
             || options.config.iter().chain([&options.flags]).any(|it| it.dataset.failed.is_some());
         reporter.notes(folder::migrate(&folder, &datasets, relabelled)?.as_slice());
@@ -103,8 +112,10 @@ impl Run {
             reporter.note(&format!("Remembered in {}: {}", folder.display(), taken.join(" ")));
         }
         if failed.or(succeeded).is_some() {
-            reporter.notes(&labels.update(&datasets, failed, succeeded)?);
-            labels.write(&folder)?;
+            let update = |labels: &mut Labels| {
+                labels.update(&datasets, failed, succeeded).map(|notes| reporter.notes(&notes))
+            };
+            labels = Labels::edit(&folder, update)?;
         }
         settings.datasets.extend(datasets.all[1..].iter().map(|(name, _)| name.clone()));
         for absent in
@@ -121,7 +132,9 @@ impl Run {
             shard: options.shard,
             checks: Mutex::default(),
             policy: OnceLock::new(),
-            _lock: lock,
+            findings: Mutex::default(),
+            _lock: lock.filter(|_| !options.beside_others),
+            sources: sources.into(),
             config,
             datasets,
             folder,
@@ -184,6 +197,22 @@ impl Run {
     /// Whether an episode failed, as far as the user and the dataset's success column say.
     pub fn failed(&self, episode: &RunEpisode) -> Option<bool> {
         self.labels.failed(episode)
+    }
+
+    pub(crate) fn labels_digest(&self) -> Digest {
+        self.labels.digest(&self.datasets)
+    }
+
+    /// What the checks of the recordings have found so far.
+    pub fn findings(&self) -> Vec<String> {
+        let on_opening =
+            self.datasets.all.iter().enumerate().flat_map(|(i, (_, it))| self.about(i, it.notes()));
+        let mut all = Vec::from_iter(
+            on_opening.chain(self.findings.lock().unwrap_or_else(PoisonError::into_inner).clone()),
+        );
+        let mut seen = HashSet::new();
+        all.retain(|note| seen.insert(note.clone()));
+        all
     }
 
     /// The episodes, checked for everything that the rows and these cameras need; and the cameras, each at the
@@ -288,15 +317,19 @@ impl Run {
     }
 
     fn notes_of(&self, dataset: usize, notes: &[String]) {
-        report(&*self.reporter, (self.datasets.all.len() > 1).then(|| &*self.datasets.all[dataset].0), notes);
+        let notes = self.about(dataset, notes);
+        self.reporter.notes(&notes);
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner).extend(notes);
+    }
+
+    fn about(&self, dataset: usize, notes: &[String]) -> Vec<String> {
+        about((self.datasets.all.len() > 1).then(|| &*self.datasets.all[dataset].0), notes)
     }
 }
 
 /// With several datasets, a note says which it is about.
-fn report(reporter: &dyn Reporter, dataset: Option<&str>, notes: &[String]) {
-    notes
-        .iter()
-        .for_each(|note| reporter.note(&dataset.map_or(note.clone(), |name| format!("In {name}: {note}"))));
+fn about(dataset: Option<&str>, notes: &[String]) -> Vec<String> {
+    notes.iter().map(|note| dataset.map_or(note.clone(), |name| format!("In {name}: {note}"))).collect()
 }
 
 /// Today's numbers of the episodes that were chosen, and all of any dataset that is new since.
@@ -337,7 +370,7 @@ fn open_datasets(
             &OpenOptions { episodes, state, action },
             reporter.downloads(),
         )?;
-        report(reporter, (sources.len() > 1).then_some(name), dataset.notes());
+        reporter.notes(&about((sources.len() > 1).then_some(name), dataset.notes()));
         ensure!(
             !folder::resolve(folder)?.starts_with(folder::resolve(dataset.root())?),
             "{} is inside the dataset, which awr never writes to; choose another folder with --out",

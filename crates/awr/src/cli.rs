@@ -17,7 +17,9 @@ const EXAMPLES: &str = "\
 Examples:
   awr run my-dataset --config demo         a first look, in minutes
   awr annotate me/pick-cube                which episodes look bad?
-  awr train me/pick-cube --failed 3,17     train, knowing that two episodes failed
+  awr review me/pick-cube                  watch them, and mark those that failed
+  awr train me/pick-cube                   train, with your marks
+  awr export me/pick-cube --to cleaned     a cleaned dataset, for any other tool
   awr run me/pick-cube me/pick-cube-2      with a second recording as well
   awr eval me/pick-cube --failed 3,17      can the rewards be trusted?
   awr score take.mp4 --task \"Stack the cups\"
@@ -61,6 +63,29 @@ pub enum Command {
         common: Common,
         #[command(flatten)]
         training: Training,
+    },
+    /// Watch the episodes in a browser, the doubtful ones first, and mark each as succeeded or failed
+    Review {
+        #[command(flatten)]
+        target: Target,
+        /// On this machine alone; 0 takes any free port
+        #[arg(long, default_value_t = 0)]
+        port: u16,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Write a LeRobot dataset without the failed episodes and the idle frames, with awr's weights beside it
+    Export {
+        #[command(flatten)]
+        target: Target,
+        /// A new folder
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+        /// The id that LeRobot will know it by [default: local/<the folder's name>]
+        #[arg(long, value_name = "OWNER/NAME")]
+        repo_id: Option<String>,
+        #[command(flatten)]
+        common: Common,
     },
     /// Measure how good the rewards are: the paper's experiments and baselines, with controls
     Eval {
@@ -212,7 +237,7 @@ pub struct Training {
     /// [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Take progress from this parquet file, as LeRobot's SARM and Robometer write it, or `none`
+    /// Take progress from this parquet file, as `lerobot-score` writes it, or `none`
     #[arg(long, value_name = "FILE")]
     progress: Option<PathBuf>,
 }
@@ -224,8 +249,22 @@ fn weightings_help() -> String {
 
 impl Target {
     pub fn open(self, config: Option<Config>, flags: Config) -> Result<Run> {
+        self.open_with(config, flags, false)
+    }
+
+    /// For a command that replaces nothing in the run folder.
+    pub fn open_beside_others(self, config: Option<Config>, flags: Config) -> Result<Run> {
+        ensure!(
+            self.shard.is_none() && !self.overwrite,
+            "--shard and --overwrite go with `awr annotate` or `awr train`"
+        );
+        self.open_with(config, flags, true)
+    }
+
+    fn open_with(self, config: Option<Config>, flags: Config, beside_others: bool) -> Result<Run> {
         let Self { datasets, out, overwrite, shard, .. } = self;
-        Run::open(&datasets, Options { config, flags, out, overwrite, shard }, Terminal::catching_signals()?)
+        let options = Options { config, flags, out, overwrite, shard, beside_others };
+        Run::open(&datasets, options, Terminal::catching_signals()?)
     }
 }
 
@@ -247,6 +286,9 @@ impl Command {
                 (common, Some(target), Some(annotating), Some(&annotating.scoring), None)
             }
             Self::Train { common, target, training } => (common, Some(target), None, None, Some(training)),
+            Self::Review { common, target, .. } | Self::Export { common, target, .. } => {
+                (common, Some(target), None, None, None)
+            }
             Self::Score { common, scoring, .. } => (common, None, None, Some(scoring), None),
             Self::Serve { common, .. } => (common, None, None, None, None),
             Self::Compare(_) | Self::Completions { .. } => return Ok((None, Config::default())),

@@ -13,7 +13,10 @@ use clap::{
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
 
-use crate::{report::Page, terminal};
+use crate::{
+    report::{Page, Videos},
+    terminal,
+};
 
 const HEADS: [&str; 6] = ["VOC", "frozen", "reversed", "wrong task", "success AUC", "stage error"];
 /// The most tasks listed, and the most characters of each.
@@ -52,7 +55,7 @@ pub fn eval(run: &Run, Arguments { experiments, subtasks, seed, json }: Argument
         true => terminal::result(serde_json::to_string(&results)?)?,
         false => terminal::result(fmt::from_fn(|f| table(f, &results)))?,
     }
-    Page::new(run, &tables)?.write(run)
+    Page::new(run, &tables, Videos::InThePage)?.write(run)
 }
 
 fn heads(f: &mut fmt::Formatter, first: &str, heads: &[&str]) -> fmt::Result {

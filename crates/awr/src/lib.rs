@@ -1,13 +1,16 @@
-//! The commands: flags, the terminal, the report and the server. The pipeline itself is `awr-run`.
+//! The commands: flags, the terminal, the report and the servers. The pipeline itself is `awr-run`.
 
 mod cli;
 mod compare;
 mod eval;
+mod export;
 mod follow;
 mod pipeline;
 mod report;
+mod review;
 mod score;
 mod serve;
+mod slots;
 mod terminal;
 
 use std::ffi::OsString;
@@ -65,6 +68,12 @@ fn dispatch(command: Command) -> Result<()> {
         }
         Command::Annotate { target, .. } => pipeline::annotate(&target.open(file, flags)?),
         Command::Train { target, .. } => pipeline::train(&target.open(file, flags)?),
+        Command::Review { target, port, .. } => {
+            review::review(&target.open_beside_others(file, flags)?, port)
+        }
+        Command::Export { target, to, repo_id, .. } => {
+            export::export(&target.open_beside_others(file, flags)?, &to, repo_id.as_deref())
+        }
         Command::Eval { target, arguments, .. } => eval::eval(&target.open(file, flags)?, arguments),
         Command::Score { video, task, json, follow: true, fps, .. } => {
             follow::follow(&video, fps, &task, json, &config()?)

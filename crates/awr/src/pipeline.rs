@@ -4,7 +4,10 @@ use anyhow::Result;
 use awr_reward::Verdict;
 use awr_run::{Run, datasets::RunEpisode, train::Trained};
 
-use crate::{report::Page, terminal::result};
+use crate::{
+    report::{Page, Videos},
+    terminal::result,
+};
 
 pub fn annotate(run: &Run) -> Result<()> {
     let tables = awr_run::annotate(run)?;
@@ -15,7 +18,7 @@ pub fn annotate(run: &Run) -> Result<()> {
     };
     annotations.signal.iter().try_for_each(result)?;
     let (page, episodes, calibration) =
-        (Page::new(run, tables)?, &annotations.episodes, &annotations.calibration);
+        (Page::new(run, tables, Videos::InThePage)?, &annotations.episodes, &annotations.calibration);
     result(page.worst_episodes())?;
     for (verdict, words) in
         [(Verdict::Failed, "that look failed"), (Verdict::Unsure, "that awr is unsure of")]
@@ -51,5 +54,5 @@ pub fn train(run: &Run) -> Result<()> {
     result(format_args!("{:<13} {:>14.3}", "holding still", evaluation.holding_still_error))?;
     result("Error does not show which policy is best: the episodes that it is measured on have flaws too.")?;
     result(instructions)?;
-    Page::new(run, &tables)?.write(run)
+    Page::new(run, &tables, Videos::InThePage)?.write(run)
 }

@@ -5,7 +5,6 @@
 
 mod message;
 mod observation;
-mod slots;
 
 use std::{
     io::{Read, Write},
@@ -23,8 +22,10 @@ use tungstenite::{
     protocol::WebSocketConfig,
 };
 
-use self::slots::{Slot, Slots};
-use crate::terminal::{self, Terminal};
+use crate::{
+    slots::{Slot, Slots},
+    terminal::{self, Terminal},
+};
 
 /// In bytes: four raw 1080p frames fit.
 const MESSAGE_LIMIT: usize = 32 << 20;

@@ -20,7 +20,7 @@ pub(super) struct Info {
     pub chunks_size: usize,
     data_path: String,
     video_path: String,
-    features: Map<String, Value>,
+    pub features: Map<String, Value>,
     /// The columns that, side by side, make the state, the action and the environment's state.
     pub vectors: [Vec<String>; 3],
     /// The columns by which an episode is known, whichever are chosen, in order of name.

@@ -2,6 +2,7 @@
 //!
 //! `open` reads `info`, then the `listing` of episodes, then each episode's `rows`, which `assemble` checks.
 //! Videos are opened when needed (`frames`), and `align` pairs their frames with the rows.
+//! `write` makes a new dataset.
 
 mod align;
 mod assemble;
@@ -24,6 +25,7 @@ pub(crate) mod select;
 mod snapshot;
 mod subtasks;
 mod template;
+pub(crate) mod write;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};

@@ -17,8 +17,8 @@ use crate::limits;
 
 const COUNTERS: [&str; 3] = ["index", "frame_index", "task_index"];
 /// As LeRobot's DAgger recorder names it.
-const INTERVENTION: &str = "intervention";
-const SUCCESS: [&str; 5] =
+pub(super) const INTERVENTION: &str = "intervention";
+pub(super) const SUCCESS: [&str; 5] =
     ["next.success", "success", "is_success", "next.is_success", "is_episode_successful"];
 
 /// The rows that one file has for one episode, as they stand there. An absent column is empty.

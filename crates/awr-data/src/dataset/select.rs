@@ -59,11 +59,7 @@ impl Dataset {
         if !ids.is_subset(&known) {
             bail!("{root} has no {}; it has {}", name_episodes(&ids - &known), name_episodes(known));
         }
-        if let Some(snapshot) = &self.snapshot {
-            let clips =
-                ids.iter().flat_map(|&id| request.cameras.iter().filter_map(move |c| self.clip(c, id)));
-            snapshot.download(clips.map(|clip| clip.file.as_str()), progress)?;
-        }
+        self.download(ids.iter().copied(), request.cameras, progress)?;
 
         let findings: Vec<_> = ids.par_iter().map(|&id| (id, self.examine(id, request.cameras))).collect();
         let (mut broken, mut odd) = (Problems::default(), Problems::default());
@@ -112,6 +108,18 @@ impl Dataset {
             cameras.push(Camera { width, height, ..camera.clone() });
         }
         Ok(Selection { episodes, cameras, notes: [notes, odd.lines()].concat() })
+    }
+
+    /// Gets these episodes' videos, if the dataset is on the Hub.
+    pub fn download(
+        &self,
+        ids: impl Iterator<Item = usize>,
+        cameras: &[&Camera],
+        progress: Progress,
+    ) -> Result<()> {
+        let clips = ids.flat_map(|id| cameras.iter().filter_map(move |camera| self.clip(camera, id)));
+        let files = clips.map(|clip| clip.file.as_str());
+        self.snapshot.as_ref().map_or(Ok(()), |snapshot| snapshot.download(files, progress))
     }
 
     fn examine(&self, id: usize, cameras: &[&Camera]) -> Findings {

@@ -14,7 +14,7 @@ use crate::contain::contain;
 use crate::rgb::Image;
 
 /// No codec reorders more than 16 frames.
-const MAX_REORDERED: usize = 32;
+pub(super) const MAX_REORDERED: usize = 32;
 
 /// The built-in decoder for a track, if there is one.
 pub(super) fn built_in(track: &Track) -> Result<Option<Box<dyn Codec>>> {
@@ -42,6 +42,18 @@ pub(super) fn coded_data<'a>(track: &Track, sample: &'a [u8]) -> Result<Vec<&'a 
         b"hvc1" | b"hev1" => slices(21, |header| header >> 1 < 32),
         _ => Ok(vec![sample]),
     }
+}
+
+/// Whether a key frame resets the decoder. H.264 and HEVC have others, that only begin a recovery.
+pub(super) fn is_idr(track: &Track, read: impl FnOnce() -> Result<Vec<u8>>) -> bool {
+    let resets: fn(u8) -> bool = match &track.codec {
+        b"avc1" | b"avc3" => |header| header & 0x1f == 5,
+        b"hvc1" | b"hev1" => |header| matches!(header >> 1, 19 | 20),
+        _ => return true,
+    };
+    read().is_ok_and(|sample| {
+        coded_data(track, &sample).is_ok_and(|units| units.iter().any(|unit| resets(unit[0])))
+    })
 }
 
 pub(super) struct Decoder {

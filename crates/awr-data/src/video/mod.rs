@@ -8,7 +8,9 @@ mod ffmpeg;
 mod h264;
 mod hevc;
 mod mp4;
+mod mux;
 mod samples;
+mod splice;
 mod yuv;
 
 use std::io::Read;
@@ -22,6 +24,7 @@ use tempfile::TempPath;
 use self::decoder::Decoder;
 use self::ffmpeg::Ffmpeg;
 use self::mp4::Track;
+pub(crate) use self::splice::Splice;
 use crate::digest::Digest;
 use crate::files;
 use crate::frames::{Frames, ascending};
@@ -145,6 +148,6 @@ impl Video {
 
 impl std::fmt::Debug for Video {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Video({})", self.path.display())
+        write!(f, "{}", self.path.display())
     }
 }

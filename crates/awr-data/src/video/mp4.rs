@@ -19,6 +19,9 @@ pub(super) struct Track {
     pub codec: Name,
     /// The body of the `av1C`, `avcC` or `hvcC` box.
     pub config: Vec<u8>,
+    /// The body of the `stsd` box, which holds both of those, and the matrix that gives `orientation`.
+    pub description: Vec<u8>,
+    pub matrix: Vec<u8>,
     /// From the `colr` box.
     pub colour: Colour,
     /// As coded, before `orientation`.
@@ -30,6 +33,8 @@ pub(super) struct Track {
     pub samples: Vec<Sample>,
     /// For each frame in the order shown, its sample. Never empty.
     pub shown: Vec<usize>,
+    /// How many samples are due before the first that is shown.
+    pub hidden: usize,
     /// The mean time from one frame to the next, and the median, which a pause in the recording leaves alone.
     pub ticks_per_frame: f64,
     pub usual_ticks: i64,
@@ -47,7 +52,7 @@ impl Track {
         let trak = moov.all(b"trak").find(is_video).context("it has no video track")?;
         let mdia = trak.child(b"mdia")?;
         let stbl = mdia.child(b"minf")?.child(b"stbl")?;
-        let (id, orientation) = track_header(trak.child(b"tkhd")?)?;
+        let (id, matrix, orientation) = track_header(trak.child(b"tkhd")?)?;
         let ticks_per_second = timescale(mdia.child(b"mdhd")?)?;
 
         let mut samples = Samples::from_tables(stbl)?;
@@ -74,6 +79,7 @@ impl Track {
         ensure!(usual_ticks > 0, "its index is damaged: most frames have the time of another");
 
         let mut stsd = stbl.child(b"stsd")?;
+        let description = stsd.0.to_vec();
         stsd.take(8)?;
         let (codec, mut entry) = stsd.children().next().context("its index is damaged: it names no codec")?;
         entry.take(24)?;
@@ -85,6 +91,9 @@ impl Track {
         Ok(Self {
             codec,
             config,
+            description,
+            matrix,
+            hidden: samples.iter().filter(|sample| sample.time < edit.start).count(),
             colour: entry.find(b"colr").and_then(colour).unwrap_or_default(),
             width,
             height,
@@ -173,11 +182,12 @@ fn timescale(mut header: Body) -> Result<f64> {
 }
 
 /// The track's id, and the turn that a phone records instead of turning its pixels.
-fn track_header(mut tkhd: Body) -> Result<(u32, Orientation)> {
+fn track_header(mut tkhd: Body) -> Result<(u32, Vec<u8>, Orientation)> {
     let (time_size, _) = tkhd.version()?;
     tkhd.take(2 * time_size)?;
     let id = tkhd.u32()?;
     tkhd.take(time_size + 20)?;
+    let matrix = { tkhd }.take(36)?.to_vec();
     let (cos, sin) = (tkhd.u32()? as i32, tkhd.u32()? as i32);
     tkhd.take(8)?;
     let vertical = tkhd.u32()? as i32;
@@ -187,7 +197,7 @@ fn track_header(mut tkhd: Body) -> Result<(u32, Orientation)> {
         (0, -1, 0) => Orientation::Rotate270,
         _ => Orientation::NoTransforms,
     };
-    Ok((id, orientation))
+    Ok((id, matrix, orientation))
 }
 
 /// The sample times that the edit list shows. A clip cut without re-encoding keeps frames before its

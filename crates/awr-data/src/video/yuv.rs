@@ -6,7 +6,7 @@ use awr_kernels::vectorised;
 use crate::rgb::Image;
 
 /// How a stream says that its colours are coded.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Colour {
     /// `MatrixCoefficients` of ITU-T H.273. Zero is RGB only with full chroma, and otherwise says nothing.
     pub matrix: u8,

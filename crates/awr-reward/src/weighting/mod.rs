@@ -27,6 +27,7 @@ weightings!(bc, top_awr, calibrated, rabc, filtered, shuffled, clock, idle, top_
 
 impl Weighting {
     pub const BC: Self = bc::WEIGHTING;
+    pub const CALIBRATED: Self = calibrated::WEIGHTING;
     pub const DEFAULT: [Self; 3] = [bc::WEIGHTING, top_awr::WEIGHTING, calibrated::WEIGHTING];
     pub const WITHOUT_MODEL: [Self; 2] = [bc::WEIGHTING, calibrated::WEIGHTING];
 }

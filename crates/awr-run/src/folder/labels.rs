@@ -1,8 +1,8 @@
 //! `labels.json`: which episodes the user has said failed or succeeded.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, fs::File, path::Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use awr_core::files::write_json;
 use awr_data::Digest;
 use serde::{Deserialize, Serialize};
@@ -37,8 +37,13 @@ impl Labels {
         Ok(read_versioned(&folder.join(FILE), FORMAT_VERSION)?.unwrap_or(none))
     }
 
-    pub fn write(&self, folder: &Path) -> Result<()> {
-        write_json(&folder.join(FILE), self)
+    /// Changes the file, and gives what it then holds. A review may be changing it beside another command.
+    pub fn edit(folder: &Path, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
+        let lock = File::create(folder.join(".labels.lock")).and_then(|file| file.lock().map(|()| file));
+        let _lock = lock.with_context(|| format!("cannot write to {}", folder.display()))?;
+        let mut labels = Self::read(folder)?;
+        change(&mut labels)?;
+        write_json(&folder.join(FILE), &labels).map(|()| labels)
     }
 
     /// By the user's word, or else by the dataset's success column.
@@ -46,12 +51,23 @@ impl Labels {
         self.own(episode).or(episode.success.map(|success| !success))
     }
 
-    fn own(&self, episode: &RunEpisode) -> Option<bool> {
+    /// It changes when any of these episodes' labels does.
+    pub fn digest(&self, datasets: &Datasets) -> Digest {
+        Digest::of(&Vec::from_iter(datasets.episodes.iter().map(|it| self.failed(it).map_or(2, u8::from))))
+    }
+
+    pub fn own(&self, episode: &RunEpisode) -> Option<bool> {
         self.episodes.get(&episode.identity).map(|label| label.failed)
     }
 
-    pub fn set(&mut self, episode: &RunEpisode, failed: bool) {
-        self.episodes.insert(episode.identity, Label { id: episode.name.clone(), failed });
+    /// `None` takes its label away.
+    pub fn set(&mut self, episode: &RunEpisode, failed: Option<bool>) {
+        match failed {
+            Some(failed) => {
+                self.episodes.insert(episode.identity, Label { id: episode.name.clone(), failed })
+            }
+            None => self.episodes.remove(&episode.identity),
+        };
     }
 
     /// Takes `--failed` and `--succeeded`, and returns a note for each kind of label that they override.
@@ -86,7 +102,7 @@ impl Labels {
                     "Episodes {overridden} were labelled as {was}, and are now labelled as {now}"
                 ));
             }
-            episodes.into_iter().for_each(|episode| self.set(episode, failed));
+            episodes.into_iter().for_each(|episode| self.set(episode, Some(failed)));
         }
         Ok(notes)
     }

@@ -67,7 +67,7 @@ pub fn migrate(folder: &Path, datasets: &Datasets, relabelled: bool) -> Result<O
         datasets.episodes.iter().filter(|episode| episode.name.dataset.is_none()).take(count.unwrap_or(0))
     {
         if let Some(named) = failed.as_ref().map(|failed| failed.contains(&episode.id)) {
-            labels.set(episode, named || episode.success == Some(false));
+            labels.set(episode, Some(named || episode.success == Some(false)));
         }
         if let Some(scores) =
             read_optional::<Scores>(&folder.join(format!("annotations/episode-{:06}.json", episode.id)))?
@@ -97,7 +97,10 @@ pub fn migrate(folder: &Path, datasets: &Datasets, relabelled: bool) -> Result<O
         remove(&entry.path())?;
     }
     write_json(&folder.join(BACKUP), &json)?;
-    labels.write(folder)?;
+    Labels::edit(folder, |stored| {
+        *stored = labels;
+        Ok(())
+    })?;
     settings.write(folder)?;
     record.write(folder)?;
     Ok(count.is_none().then(|| {

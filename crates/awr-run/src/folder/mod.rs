@@ -9,12 +9,12 @@ mod videos;
 
 pub use self::{
     files::read_optional,
+    labels::Labels,
     record::{Record, Scoring},
     videos::video_id,
 };
 pub(crate) use self::{
     files::{claim, link_folder, remove, resolve},
-    labels::Labels,
     migration::{migrate, recorded_task},
     record::FORMAT_VERSION,
     settings::{Given, Remembered},

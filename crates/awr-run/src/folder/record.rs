@@ -15,6 +15,10 @@ pub const FORMAT_VERSION: u64 = 2;
 
 pub const FILE: &str = "annotations.json";
 
+/// The frames of a cheap curve, and their side in pixels.
+const CHEAP_FRAMES: usize = 8;
+const CHEAP_SIZE: usize = 128;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub format_version: u64,
@@ -25,6 +29,9 @@ pub struct Record {
     pub episodes: BTreeMap<Digest, EpisodeId>,
     /// The episodes whose controls format 1 scored. The signal check keeps to them while they are there.
     pub probes: Vec<Digest>,
+    /// Whether the curves are scored cheaply, because the signal check failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cheap_curves: bool,
 }
 
 /// Everything that a score depends on, besides its episode.
@@ -56,6 +63,7 @@ impl Record {
             pending: None,
             episodes: BTreeMap::new(),
             probes: vec![],
+            cheap_curves: false,
         }
     }
 
@@ -65,6 +73,15 @@ impl Record {
 
     pub fn write(&self, folder: &Path) -> Result<()> {
         write_json(&folder.join(FILE), self)
+    }
+
+    /// How the episodes' curves are scored. The signal check and the endings always go by `scoring`.
+    pub fn curves(&self) -> Scoring {
+        let mut scoring = self.scoring.clone();
+        if self.cheap_curves {
+            (scoring.model.max_frames, scoring.model.image_size) = (Some(CHEAP_FRAMES), Some(CHEAP_SIZE));
+        }
+        scoring
     }
 
     /// The last that was asked for.

@@ -22,6 +22,8 @@ pub struct Controller {
     /// Steps since the last observation.
     age: usize,
     seed: u64,
+    /// Whether any chunk has arrived.
+    has_started: bool,
     pending: Option<JoinHandle<Result<Array2>>>,
     /// The steps to come, of the newest chunk that has arrived.
     queue: VecDeque<Vec<f32>>,
@@ -48,7 +50,17 @@ impl Controller {
             "n_action_steps is {n_action_steps}; choose from 1 to {chunk}"
         );
         let (period, reach) = (n_action_steps.min(chunk - chunk / 4), max_speed / fps);
-        Ok(Self { policy, reach, period, age: 0, seed, pending: None, queue: [].into(), target: vec![] })
+        Ok(Self {
+            policy,
+            reach,
+            period,
+            age: 0,
+            seed,
+            has_started: false,
+            pending: None,
+            queue: [].into(),
+            target: vec![],
+        })
     }
 
     /// Forgets the steps to come, as when the task changes.
@@ -63,7 +75,7 @@ impl Controller {
             self.receive()?;
         }
         if self.pending.is_none() && (self.queue.is_empty() || self.age >= self.period) {
-            self.request(observe()?)?;
+            self.request(observe()?);
         }
         if self.queue.is_empty() {
             self.receive()?;
@@ -77,27 +89,26 @@ impl Controller {
     pub fn chunk(&mut self, observation: RawObservation) -> Result<Vec<Vec<f32>>> {
         let state = observation.state.clone();
         self.replan();
-        self.request(observation)?;
+        self.request(observation);
         self.receive()?;
         self.target = state;
         Ok(std::mem::take(&mut self.queue).into_iter().map(|goal| self.limit(goal)).collect())
     }
 
-    fn request(&mut self, observation: RawObservation) -> Result<()> {
-        if self.target.is_empty() {
-            self.policy.check_cameras(&observation.images)?;
+    fn request(&mut self, observation: RawObservation) {
+        if !self.has_started {
             self.target.clone_from(&observation.state);
         }
+        let is_start = !self.has_started;
         let (policy, noise) = (self.policy.clone(), Noise::Seed(self.seed));
         (self.age, self.seed) = (0, self.seed.wrapping_add(1));
-        self.pending = Some(thread::spawn(move || policy.act(&observation, noise)));
-        Ok(())
+        self.pending = Some(thread::spawn(move || policy.act_in_attempt(&observation, noise, is_start)));
     }
 
     fn receive(&mut self) -> Result<()> {
         let pending = self.pending.take().expect("a chunk was asked for");
         let chunk = pending.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-        self.queue = join(&self.queue, &chunk, self.age);
+        (self.queue, self.has_started) = (join(&self.queue, &chunk, self.age), true);
         Ok(())
     }
 

@@ -19,7 +19,8 @@ pub fn yaml(text: &str) -> String {
         && text.trim_end() == text
         && text.contains(' ')
         && text.chars().all(|c| c.is_alphanumeric() || " ,.-'".contains(c));
-    if is_plain { text.into() } else { json!(text).to_string() }
+    let is_path = text.contains('/') && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain || is_path { text.into() } else { json!(text).to_string() }
 }
 
 /// Those that describe the robot.

@@ -11,4 +11,6 @@ mod robots;
 mod tests;
 mod units;
 
+pub use command::quote;
+pub(crate) use command::yaml;
 pub use instructions::{PRETRAINED, instructions, units_of};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use awr_data::Digest;
 use awr_reward::{Answer, Calibration, Curve, Demonstration, Evidence, PROBES, SignalCheck, View, calibrate};
 use rayon::prelude::*;
@@ -45,13 +45,30 @@ pub fn probes(run: &Run, record: &Record, episodes: &[RunEpisode]) -> Vec<usize>
     positions
 }
 
+/// From the probes that are scored.
+pub fn signal_check(run: &Run, record: &Record, episodes: &[RunEpisode]) -> Result<SignalCheck> {
+    let probe = |i: usize| {
+        let scores = read_optional::<Scores>(&scores_path(&run.folder, &episodes[i], &record.scoring)?)?;
+        scores.map_or(Ok(None), |scores| scores.probe())
+    };
+    let probes = probes(run, record, episodes).into_iter().filter_map(|i| probe(i).transpose());
+    Ok(SignalCheck::new(&probes.collect::<Result<Vec<_>>>()?))
+}
+
 impl Annotations {
+    pub(crate) fn required(run: &Run) -> Result<Self> {
+        Self::read(run)?.with_context(|| {
+            format!("{} has no annotations that are finished; run `awr annotate` first", run.folder.display())
+        })
+    }
+
     /// An episode whose video or task has changed since it was scored is not among them.
     pub(crate) fn read(run: &Run) -> Result<Option<Self>> {
         let Some(record) = Record::read(&run.folder)? else { return Ok(None) };
+        let curves = record.curves();
         let read = |episode: &RunEpisode| {
             // A video that cannot be read any more is for `select` to report, if it is needed.
-            let path = scores_path(&run.folder, episode, &record.scoring).ok()?;
+            let path = scores_path(&run.folder, episode, &curves).ok()?;
             let scores = read_optional::<Scores>(&path).transpose();
             (scores.is_some() || record.scoring.model.is_none())
                 .then(|| Ok((episode.clone(), scores.transpose()?)))
@@ -73,9 +90,6 @@ impl Annotations {
             run.folder.join("annotations").display()
         );
         run.check(&episodes)?;
-        let probes =
-            probes(run, &record, &episodes).into_iter().filter_map(|i| scores.get(i)?.probe().transpose());
-        let probes = probes.collect::<Result<Vec<_>>>()?;
         let caches = FeatureCache::for_calibration(run, &record.scoring, &episodes)?;
         let answers = |episode| {
             let questions = Question::all(run, &record.scoring, episode);
@@ -95,7 +109,7 @@ impl Annotations {
         };
         let views = |i| caches.iter().map(|cache| view(cache, i)).collect();
         let mut annotations = Self {
-            signal: (!scores.is_empty()).then(|| SignalCheck::new(&probes)),
+            signal: (!scores.is_empty()).then(|| signal_check(run, &record, &episodes)).transpose()?,
             curves: scores.iter().map(Scores::curve).collect::<Result<_>>()?,
             answers: episodes.par_iter().map(answers).collect::<Result<_>>()?,
             sources: (0..episodes.len()).map(source).collect(),

@@ -7,10 +7,14 @@ mod write;
 
 use anyhow::Result;
 
-pub(crate) use self::annotations::{probes, unannotated};
 pub use self::{annotations::Annotations, weights::Weights};
+pub(crate) use self::{
+    annotations::{probes, signal_check, unannotated},
+    write::INPUTS,
+};
 use crate::{
     folder::remove,
+    ids::Ids,
     run::{Run, Stage},
 };
 
@@ -24,10 +28,19 @@ pub struct Tables {
 impl Tables {
     /// Brings them up to date with the labels, and with the settings that a stage leaves.
     pub(crate) fn update(run: &Run, stage: Stage) -> Result<Self> {
-        let annotations = Annotations::read(run)?;
+        let tables = Self::new(run, Annotations::read(run)?, || run.chosen_after(stage));
+        tables.write(run).map(|()| tables)
+    }
+
+    /// As they would be now. This writes none.
+    pub fn current(run: &Run) -> Result<Self> {
+        Ok(Self::new(run, Some(Annotations::required(run)?), || Ok(run.chosen.clone())))
+    }
+
+    fn new(run: &Run, annotations: Option<Annotations>, chosen: impl Fn() -> Result<Option<Ids>>) -> Self {
         let weights = annotations.as_ref().and_then(|annotations| {
             let weigh = || {
-                let chosen = run.chosen_after(stage)?;
+                let chosen = chosen()?;
                 let episodes = annotations
                     .episodes
                     .iter()
@@ -40,8 +53,7 @@ impl Tables {
                 })
                 .ok()
         });
-        let tables = Self { annotations, weights };
-        tables.write(run).map(|()| tables)
+        Self { annotations, weights }
     }
 
     pub(crate) fn write(&self, run: &Run) -> Result<()> {

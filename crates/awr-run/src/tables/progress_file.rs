@@ -1,4 +1,4 @@
-//! Progress that another tool has estimated, in the table that LeRobot's RA-BC reads.
+//! Progress that another tool has estimated, as a table with a row for each frame.
 
 use std::{collections::HashMap, path::Path};
 
@@ -14,9 +14,11 @@ pub fn read(path: &Path, run: &Run, episodes: &[RunEpisode]) -> Result<Vec<Vec<f
     if let Some(fingerprint) = table.metadata("awr.dataset_fingerprint") {
         ensure!(fingerprint == run.datasets.fingerprint()?, "cannot use {file}: {other}");
     }
-    // SARM writes either column, or both.
-    let dense_only = table.has("progress_dense") && !table.has("progress_sparse");
-    let values = table.f32s_with_gaps(if dense_only { "progress_dense" } else { "progress_sparse" })?;
+    // SARM gives sparse progress, dense or both. `lerobot-score` puts the model's name before each.
+    let named = |ending: &str| table.names().find(|name| name.ends_with(ending));
+    let column =
+        ["progress_sparse", "sparse_progress", "progress_dense", "progress"].into_iter().find_map(named);
+    let values = table.f32s_with_gaps(column.unwrap_or("progress_sparse"))?;
     let (indices, ids, frames) =
         (table.i64s("index")?, table.i64s("episode_index")?, table.i64s("frame_index")?);
 

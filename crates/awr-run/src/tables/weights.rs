@@ -25,6 +25,15 @@ impl Weights {
         episodes: Vec<RunEpisode>,
         annotations: Option<&Annotations>,
     ) -> Result<Self> {
+        Self::of(run.config.weightings(), run, episodes, annotations)
+    }
+
+    pub(crate) fn of(
+        weightings: &[awr_reward::Weighting],
+        run: &Run,
+        episodes: Vec<RunEpisode>,
+        annotations: Option<&Annotations>,
+    ) -> Result<Self> {
         let (config, fps) = (&run.config, run.datasets.fps());
         let progress =
             config.progress_file().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
@@ -32,7 +41,7 @@ impl Weights {
             labels: episodes.iter().all(|episode| run.failed(episode).is_some()),
             outside_progress: progress.is_some(),
         };
-        let needy = config.weightings().iter().find(|weighting| (weighting.needs)(has) != Needs::Nothing);
+        let needy = weightings.iter().find(|weighting| (weighting.needs)(has) != Needs::Nothing);
         let lacking = RunEpisode::names(
             episodes.iter().filter(|episode| annotations.and_then(|all| all.position(episode)).is_none()),
         );
@@ -69,8 +78,7 @@ impl Weights {
                 .filter(|all| all.episodes.len() == episodes.len())
                 .map(|all| &all.calibration),
         };
-        let found =
-            weights(config.weightings(), &Evidence { episodes: &demonstrations, fps, sees_task }, &settings)?;
+        let found = weights(weightings, &Evidence { episodes: &demonstrations, fps, sees_task }, &settings)?;
         run.reporter.notes(&found.notes);
 
         let cameras = run.policy_cameras()?;
@@ -89,7 +97,7 @@ impl Weights {
             left_out.iter().for_each(|&row| weights[row] = 0.);
             Weighting { name: weighting.name.into(), weights, source: source.clone() }
         };
-        let columns = config.weightings().iter().zip(found.columns).map(column).collect();
+        let columns = weightings.iter().zip(found.columns).map(column).collect();
         Ok(Self { episodes, columns, left_out })
     }
 }

@@ -36,11 +36,7 @@ pub fn policy(run: &Run) -> Result<PolicySettings> {
     let data = DataSummary {
         fps: run.datasets.fps(),
         has_cameras: run.datasets.first().cameras().iter().any(|camera| !camera.is_depth),
-        has_environment_state: run
-            .datasets
-            .episodes
-            .iter()
-            .all(|episode| episode.environment_state.is_some()),
+        has_environment_state: run.datasets.have_environment_state(),
     };
     PolicySettings::for_data(name, config.policies.get(name).unwrap_or_default(), data, earlier.as_ref())
 }

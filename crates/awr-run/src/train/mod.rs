@@ -1,5 +1,6 @@
 //! Weighs the frames, states the cost, then trains a policy for every weighting together.
 
+mod card;
 mod choice;
 mod data;
 mod images;
@@ -16,11 +17,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use awr_core::files::write_json;
 use awr_policy::{Evaluation, Resumed, Trainer};
 use awr_stats::effective_sample_size;
+use serde_json::json;
 
 pub(crate) use self::choice::policy;
-use self::{images::Images, log::Log, plan::Plan, policies::Snapshots};
+use self::{card::Card, images::Images, log::Log, plan::Plan, policies::Snapshots};
 use crate::{
     datasets::RunEpisode,
     ids::{Ids, Shard},
@@ -32,6 +35,8 @@ use crate::{
 };
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
+/// How the last training ended, for the report.
+pub const OUTCOME: &str = "training.json";
 /// Held-out error is measured this many times in a run.
 const EVALUATIONS: usize = 10;
 
@@ -87,9 +92,11 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
     tables.write(run)?;
     images.map(|images| images.prepare(run, disk)).transpose()?;
     run.reporter.set_unsaved(true);
-    let evaluation = fit(run, &mut trainer, snapshots);
+    let card = Card::new(run, &episodes)?;
+    let evaluation = fit(run, &mut trainer, snapshots, &card);
     run.reporter.set_unsaved(false);
-    let (evaluation, policies) = (evaluation?, policies::publish(run, &trainer)?);
+    let evaluation = evaluation?;
+    let policies = policies::publish(run, &trainer, &card, &evaluation)?;
 
     let (names, folder) =
         (Vec::from_iter(run.config.weightings().iter().map(|it| it.name)), run.folder.join(policies::FOLDER));
@@ -101,6 +108,14 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
         &names,
         &evaluation,
     )?;
+    let learned = Vec::from_iter(names.iter().enumerate().map(|(i, name)| (name, evaluation.has_learned(i))));
+    let outcome = json!({
+        "learned": learned,
+        "instructions": instructions.trim(),
+        "labels": run.labels_digest(),
+        "dataset_fingerprint": run.datasets.fingerprint()?,
+    });
+    write_json(&run.folder.join(OUTCOME), &outcome)?;
     Ok(Some(Trained { policies, evaluation, instructions, tables }))
 }
 
@@ -203,7 +218,7 @@ fn state_costs(run: &Run, trainer: &Trainer, weights: &Weights) -> Result<(u64, 
 }
 
 /// Trains to the last step, and returns the error there.
-fn fit(run: &Run, trainer: &mut Trainer, snapshots: Snapshots) -> Result<Evaluation> {
+fn fit(run: &Run, trainer: &mut Trainer, snapshots: Snapshots, card: &Card) -> Result<Evaluation> {
     let (mut log, last) = (Log::new(run, trainer)?, trainer.steps());
     let interval = Duration::from_secs(run.config.train.checkpoint_seconds.unwrap_or(300));
     let (mut saved, mut evaluation) = (Instant::now(), None);
@@ -215,7 +230,7 @@ fn fit(run: &Run, trainer: &mut Trainer, snapshots: Snapshots) -> Result<Evaluat
             log.evaluation(step, &made, evaluation.insert(trainer.evaluate()?))?;
         }
         if snapshots.is_due(step, last) {
-            made.iter().try_for_each(|&weighting| snapshots.take(run, trainer, weighting))?;
+            made.iter().try_for_each(|&weighting| snapshots.take(run, trainer, weighting, card))?;
         }
         if step == last || saved.elapsed() >= interval || run.reporter.should_stop() {
             log.save()?;

@@ -27,9 +27,7 @@ impl Plan {
         );
         let info = policy.info();
         if !policy.uses_images() {
-            let has_environment =
-                run.datasets.episodes.iter().all(|episode| episode.environment_state.is_some());
-            let reads = match has_environment && policy.uses_environment_state() {
+            let reads = match run.datasets.have_environment_state() && policy.uses_environment_state() {
                 true => "the joints and observation.environment_state",
                 false => "only the joints, so it cannot know where things lie",
             };

@@ -8,14 +8,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use awr_policy::Trainer;
+use awr_policy::{Evaluation, Trainer};
 
+use super::card::Card;
 use crate::{folder::remove, robot::PRETRAINED, run::Run};
 
 pub const FOLDER: &str = "policies";
 
 /// Exports every weighting's policy, and the one that they started from.
-pub fn publish(run: &Run, trainer: &Trainer) -> Result<Vec<PathBuf>> {
+pub fn publish(run: &Run, trainer: &Trainer, card: &Card, evaluation: &Evaluation) -> Result<Vec<PathBuf>> {
     let (policies, all_earlier) = (run.folder.join(FOLDER), run.folder.join("earlier"));
     let taken = fs::read_dir(&all_earlier).into_iter().flatten().flatten();
     let last = taken.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()).max().unwrap_or(0);
@@ -39,9 +40,10 @@ pub fn publish(run: &Run, trainer: &Trainer) -> Result<Vec<PathBuf>> {
     for (i, weighting) in run.config.weightings().iter().enumerate() {
         trainer.export(i, &draft)?;
         folders.push(replace(weighting.name)?);
+        card.write(&folders[i], weighting.name, trainer.steps_done_by(i), Some((evaluation, i)))?;
     }
     if trainer.export_start(&draft)? {
-        replace(PRETRAINED)?;
+        card.write(&replace(PRETRAINED)?, PRETRAINED, 0, None)?;
     }
     if run.overwrite {
         remove(&earlier)?;
@@ -83,10 +85,11 @@ impl Snapshots {
     }
 
     /// Exports a weighting as it is now, and only then removes its oldest snapshots.
-    pub fn take(self, run: &Run, trainer: &Trainer, weighting: usize) -> Result<()> {
+    pub fn take(self, run: &Run, trainer: &Trainer, weighting: usize, card: &Card) -> Result<()> {
         let folder = run.folder.join("snapshots").join(run.config.weightings()[weighting].name);
         let newest = folder.join(format!("step-{:06}", trainer.steps_done_by(weighting)));
         trainer.export(weighting, &newest)?;
+        card.write(&newest, run.config.weightings()[weighting].name, trainer.steps_done_by(weighting), None)?;
         let is_older = |path: &PathBuf| {
             let step = path.file_name().and_then(|name| name.to_str()?.strip_prefix("step-"));
             *path != newest && step.is_some_and(|step| step.parse::<usize>().is_ok())

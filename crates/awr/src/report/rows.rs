@@ -6,13 +6,15 @@ use anyhow::Result;
 use awr_reward::{CORRECTION, Curve, Demonstration, SignalCheck, Verdict, linspace_indices, motions};
 use awr_run::{
     Run,
+    folder::Labels,
     tables::{Annotations, Weights},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    marks::{Span, pauses, setbacks},
+    Videos,
+    spans::{Span, pauses, setbacks},
     strips::{self, Strip},
     weights::{self, Distribution},
 };
@@ -23,15 +25,24 @@ const POINTS: usize = 200;
 #[derive(Serialize)]
 pub struct Annotated {
     model: String,
-    camera: String,
+    /// The scored one first.
+    pub cameras: Vec<Camera>,
     fps: f64,
     signal: Option<SignalCheck>,
     /// In the words that the terminal has.
     verdict: String,
     caveats: Vec<String>,
+    notes: Vec<String>,
     tasks: Vec<String>,
     pub episodes: Vec<Row>,
     distributions: Vec<Distribution>,
+}
+
+#[derive(Serialize)]
+pub struct Camera {
+    pub key: String,
+    width: usize,
+    height: usize,
 }
 
 #[derive(Serialize)]
@@ -48,7 +59,7 @@ pub struct Row {
     /// A correction has neither this nor an outcome.
     pub verdict: Option<Verdict>,
     pub reason: &'static str,
-    labelled: bool,
+    labelled: Option<&'static str>,
     pub outcome: Option<f32>,
     pub paused_seconds: f64,
     pauses: Vec<Span>,
@@ -66,7 +77,12 @@ pub struct Row {
 }
 
 impl Annotated {
-    pub fn new(run: &Run, annotations: &Annotations, weights: Option<&Weights>) -> Result<Self> {
+    pub fn new(
+        run: &Run,
+        annotations: &Annotations,
+        weights: Option<&Weights>,
+        videos: Videos,
+    ) -> Result<Self> {
         let Annotations { scoring, episodes, calibration, signal, .. } = annotations;
         let (demonstrations, fps) = (annotations.demonstrations(run), run.datasets.fps());
         let (columns, mut rows_of, mut end) = (weights::columns(weights), HashMap::new(), 0);
@@ -74,7 +90,14 @@ impl Annotated {
             end += episode.len();
             rows_of.insert(episode.identity, end - episode.len()..end);
         }
-        let mut strips = strips::gather(run, &scoring.camera, episodes);
+        let (labels, mut cameras) = (Labels::read(&run.folder)?, vec![run.datasets.camera(&scoring.camera)?]);
+        let mut strips = vec![];
+        match videos {
+            Videos::InThePage => strips = strips::gather(run, &scoring.camera, episodes),
+            Videos::Served => cameras.extend(
+                run.datasets.first().cameras_at_hand().into_iter().filter(|it| it.key != scoring.camera),
+            ),
+        }
 
         let mut by_task = BTreeMap::<_, Vec<_>>::new();
         (0..episodes.len()).for_each(|i| by_task.entry(episodes[i].task_spelling()).or_default().push(i));
@@ -83,7 +106,7 @@ impl Annotated {
             let own: Vec<Demonstration> = positions.iter().map(|&i| demonstrations[i]).collect();
             for (&i, motion) in positions.iter().zip(motions(&own, fps)) {
                 let (name, progress) = (&episodes[i].name, &calibration.progress[i]);
-                let (pauses, setbacks) = (pauses(&motion.moving, fps), setbacks(progress));
+                let (pauses, setbacks) = (pauses(&motion, fps), setbacks(progress));
                 let (own_rows, judgement) = (rows_of.get(&episodes[i].identity), calibration.judgements[i]);
                 rows.push(Row {
                     id: if name.dataset.is_some() {
@@ -97,7 +120,10 @@ impl Annotated {
                     frames: progress.len(),
                     verdict: judgement.map(|it| it.verdict),
                     reason: judgement.map_or(CORRECTION, |it| it.reason),
-                    labelled: demonstrations[i].failed.is_some(),
+                    labelled: labels
+                        .own(&episodes[i])
+                        .map(|_| "by the owner")
+                        .or(episodes[i].success.map(|_| "by the dataset")),
                     outcome: judgement.map(|it| it.outcome),
                     paused_seconds: frames(pauses.iter()) as f64 / fps,
                     lost: frames(pauses.iter().chain(&setbacks)) as f32 / progress.len() as f32,
@@ -116,14 +142,18 @@ impl Annotated {
                         .iter()
                         .filter_map(|column| Some(thinned(&column.1[own_rows?.clone()])))
                         .collect(),
-                    strip: strips[i].take(),
+                    strip: strips.get_mut(i).and_then(Option::take),
                 });
             }
         }
         rows.sort_by(|a, b| a.standing().partial_cmp(&b.standing()).unwrap_or(a.position.cmp(&b.position)));
         Ok(Self {
             model: scoring.model.model.clone(),
-            camera: scoring.camera.clone(),
+            cameras: cameras
+                .iter()
+                .map(|it| Camera { key: it.key.clone(), width: it.width, height: it.height })
+                .collect(),
+            notes: calibration.notes.clone(),
             fps,
             verdict: signal
                 .as_ref()

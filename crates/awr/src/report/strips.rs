@@ -25,7 +25,7 @@ pub struct Strip {
 /// up to 1,000 episodes.
 fn allowance(episodes: usize) -> (usize, usize) {
     match episodes {
-        ..=60 => (192, 40),
+        ..=60 => (256, 40),
         61..=150 => (160, 24),
         151..=400 => (128, 16),
         _ => (96, 10),
@@ -42,7 +42,7 @@ pub fn gather(run: &Run, camera: &str, episodes: &[RunEpisode]) -> Vec<Option<St
         let path =
             run.folder.join(format!("thumbnails/{side}/{}.jpg", video_id(&run.folder, episode, camera)?));
         let bytes = fs::read(&path).or_else(|_| {
-            let bytes = draw(episode.frames(camera, frames.clone())?, side)?;
+            let bytes = draw(episode.frames(camera, frames.clone())?, side, QUALITY)?;
             write_atomically(&path, &bytes).map(|()| bytes)
         })?;
         progress.advance(1);
@@ -55,15 +55,18 @@ pub fn gather(run: &Run, camera: &str, episodes: &[RunEpisode]) -> Vec<Option<St
     strips.into_iter().map(Result::ok).collect()
 }
 
-fn draw(images: impl Iterator<Item = Result<Image>>, side: usize) -> Result<Vec<u8>> {
+/// No frame is made larger than it is.
+pub fn draw(images: impl Iterator<Item = Result<Image>>, side: usize, quality: u8) -> Result<Vec<u8>> {
     let (mut size, mut rgb) = (None, vec![]);
     for image in images {
         let image = image?;
         // Whole JPEG blocks keep each thumbnail from bleeding into the next.
-        let fit = |length: usize| (length * side / image.width.max(image.height)).max(1).next_multiple_of(8);
+        let fit = |length: usize| {
+            (length * side / image.width.max(image.height).max(side)).max(1).next_multiple_of(8)
+        };
         let &mut (width, height) = size.get_or_insert((fit(image.width), fit(image.height)));
         rgb.extend(image.bilinear(width, height).rgb);
     }
     let width = size.map_or(1, |(width, _)| width);
-    Image { width, height: rgb.len() / (3 * width), rgb }.jpeg(QUALITY)
+    Image { width, height: rgb.len() / (3 * width), rgb }.jpeg(quality)
 }

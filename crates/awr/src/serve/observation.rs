@@ -50,11 +50,6 @@ pub fn answer(policy: &Inference, message: &[u8], seed: u64, is_first: bool) -> 
             .collect::<Result<_>>()?,
         task: if fields.has(PROMPT) { fields.text(PROMPT)?.into() } else { String::new() },
     };
-    if is_first {
-        policy.check_cameras(&observation.images)?;
-    }
-    policy.act(
-        &observation,
-        if fields.has(NOISE) { Noise::Given(fields.numbers(NOISE)?) } else { Noise::Seed(seed) },
-    )
+    let noise = if fields.has(NOISE) { Noise::Given(fields.numbers(NOISE)?) } else { Noise::Seed(seed) };
+    policy.act_in_attempt(&observation, noise, is_first)
 }

@@ -1,19 +1,17 @@
 //! The stretches of an episode that the page marks, each as its first and last frame.
 
+use awr_reward::Motion;
+
 /// The shortest pause, in seconds.
 const PAUSE: f64 = 0.5;
-/// The arm is still while it moves less than this.
-const STILL: f32 = 0.25;
 /// The least fall in progress that is a setback, and the least rise that ends one.
 const SETBACK: f32 = 0.08;
 
 pub type Span = [usize; 2];
 
-/// `moving` is from 0 to 1, for the step from each frame.
-pub fn pauses(moving: &[f32], fps: f64) -> Vec<Span> {
-    let still: Vec<usize> = (0..moving.len() - 1).filter(|&frame| moving[frame] < STILL).collect();
-    let runs = still.chunk_by(|a, b| a + 1 == *b).filter(|run| run.len() as f64 >= PAUSE * fps);
-    runs.map(|run| [run[0], run[run.len() - 1] + 1]).collect()
+pub fn pauses(motion: &Motion, fps: f64) -> Vec<Span> {
+    let spans = motion.pauses().map(|pause| [pause.start, pause.end.min(motion.moving.len() - 1)]);
+    spans.filter(|[first, last]| (last - first) as f64 >= PAUSE * fps).collect()
 }
 
 /// From each peak of progress down to the trough after it.
@@ -41,8 +39,9 @@ mod tests {
 
     #[test]
     fn only_a_long_standstill_is_a_pause() {
-        assert_eq!(pauses(&[1., 0., 1., 0., 0.04, 0., 1., 1.], 4.), [[3, 6]]);
-        assert!(pauses(&[0.], 4.).is_empty());
+        let of = |moving: &[f32]| pauses(&Motion { clock: vec![], moving: moving.into() }, 4.);
+        assert_eq!(of(&[1., 0., 1., 0., 0.04, 0., 1., 1.]), [[3, 6]]);
+        assert!(of(&[0.]).is_empty());
     }
 
     #[test]
