@@ -1,7 +1,7 @@
-"""The size of a report of 1,000 episodes, and the time that Chromium takes over it.
+"""The size of a report of 2,000 episodes, and the time that Chromium takes over it and over `awr review`.
 
-The dataset is the demo over and over. Scores come from a stand-in server, and image features, which would
-take most of the time, from a tiny DINOv2.
+The dataset is the demo over and over. Image features, which would take most of the time, come from a tiny
+DINOv2.
 """
 
 import os
@@ -15,13 +15,12 @@ from unittest.mock import patch
 import pandas as pd
 
 from harness.binaries import execute
-from harness.browser import browsing, open_report, wait_for_frames
+from harness.browser import browsing, report_address, reviewing, wait_for_video
 from harness.demo import DEMO
-from harness.mock_server import serving
 from harness.results import Result
 from peers.vlm import stand_in
 
-EPISODES, CAMERA = 1000, "observation.images.front"
+EPISODES, CAMERA = 2000, "observation.images.front"
 FILE = "chunk-000/file-000"
 
 
@@ -51,27 +50,36 @@ def repeat_demo(folder: Path) -> None:
     pd.concat(listings)[:EPISODES].to_parquet(folder / f"meta/episodes/{FILE}.parquet", index=False)
 
 
+def seconds(address: str) -> dict[str, float]:
+    with browsing() as (page, faults):
+        steps = {
+            "open_s": lambda: page.goto(address),
+            "sort_s": lambda: page.get_by_label("Order").select_option("By number"),
+            "last_episode_s": lambda: page.click(f"#episode-{EPISODES - 1}"),
+            "mark_s": lambda: (
+                page.keyboard.press("f") or page.get_by_text(f"{EPISODES - 1} failed.").wait_for()
+            ),
+        }
+        times = {}
+        for name, step in steps.items():
+            start = time.perf_counter()
+            step()
+            wait_for_video(page)
+            times[name] = round(time.perf_counter() - start, 2)
+        assert page.locator(".episode").count() == EPISODES and not faults, faults
+    return times
+
+
 def run() -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as scratch, serving(lambda parts: -9 / len(parts)) as model:
+    with tempfile.TemporaryDirectory() as scratch:
         dataset, out = Path(scratch, "dataset"), Path(scratch, "run")
         repeat_demo(dataset)
         hub = {"HF_HUB_CACHE": str(stand_in.dinov2(Path(scratch, "hub"), small=True)), "HF_HUB_OFFLINE": "1"}
         with patch.dict(os.environ, hub):
-            scoring = ["--model", model, "--prefixes", 2, "--max-frames", 2]
-            annotated = execute("awr", "annotate", dataset, "--out", out, *scoring)
-
-        with browsing() as (page, faults):
+            annotated = execute("awr", "annotate", dataset, "--out", out, "--model", "none")
+            size = (out / "report.html").stat().st_size / 1e6
+            figures = dict(page_mb=round(size, 1), annotate_s=round(annotated.seconds))
+            yield {"case": "report", **figures, **seconds(report_address(out))}
             start = time.perf_counter()
-            open_report(page, out)
-            opened = time.perf_counter()
-            page.locator(".episode").last.scroll_into_view_if_needed()
-            wait_for_frames(page, ".episode:last-child")
-            scrolled = time.perf_counter()
-            page.get_by_label("Order").select_option("By number")
-            wait_for_frames(page, f"#episode-{EPISODES - 1}")
-            seconds = dict(
-                open_s=opened - start, to_end_s=scrolled - opened, sort_s=time.perf_counter() - scrolled
-            )
-            assert page.locator(".episode").count() == EPISODES and not faults, faults
-        sizes = dict(page_mb=(out / "report.html").stat().st_size / 1e6, annotate_s=annotated.seconds)
-        yield {"case": "report"} | {name: round(value, 2) for name, value in (seconds | sizes).items()}
+            with reviewing(dataset, out) as address:
+                yield {"case": "review", "start_s": round(time.perf_counter() - start), **seconds(address)}

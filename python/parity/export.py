@@ -70,7 +70,9 @@ def wrong_frames(source: Source, export: LeRobotDataset, origins: list[dict[str,
 
 def stats_error(export: LeRobotDataset) -> float:
     actions, stats = np.stack(export.hf_dataset.with_format("pandas")[:].action), export.meta.stats["action"]
-    wanted = {name: getattr(np, name)(actions.astype(float), axis=0) for name in ("min", "max", "mean", "std")}
+    wanted = {
+        name: getattr(np, name)(actions.astype(float), axis=0) for name in ("min", "max", "mean", "std")
+    }
     wanted |= {f"q{q:02}": np.quantile(actions, q / 100, axis=0) for q in (1, 10, 50, 90, 99)}
     return max(np.abs(stats[name] - value).max() for name, value in wanted.items()) / np.abs(actions).max()
 
@@ -124,7 +126,9 @@ def train(folder: Path) -> Iterator[Result]:
     act, smolvla = flags(folder / "printed")
     tiny = ["--policy", "smolvla", "--arms", "bc", "--steps", 1, "--episodes", 0]
     config = folder / "tiny.toml"
-    config.write_text("".join(f"smolvla.{key} = {json.dumps(value)}\n" for key, value in TINY_SMOLVLA.items()))
+    config.write_text(
+        "".join(f"smolvla.{key} = {json.dumps(value)}\n" for key, value in TINY_SMOLVLA.items())
+    )
     execute("awr", "train", DEMO, "--out", folder / "base", *tiny, "--batch-size", 2, "--config", config)
     act |= {"policy.pretrained_backbone_weights": "null", "policy.dim_model": "64"}
     smolvla |= {f"policy.{key}": str(value) for key, value in TINY_SMOLVLA.items()}
@@ -132,7 +136,9 @@ def train(folder: Path) -> Iterator[Result]:
     for name, given in {"act": act, "smolvla": smolvla}.items():
         small = {"steps": 2, "batch_size": 2, "num_workers": 0, "output_dir": folder / name}
         quiet = {"policy.device": "cpu", "trackio.enable": "false"}
-        rig.command(lerobot_train.main, [f"--{key}={value}" for key, value in (given | small | quiet).items()])
+        rig.command(
+            lerobot_train.main, [f"--{key}={value}" for key, value in (given | small | quiet).items()]
+        )
         is_saved = (folder / name / "checkpoints/last/pretrained_model/model.safetensors").exists()
         yield parity(f"export-trains-{name}", not is_saved, 0)
 

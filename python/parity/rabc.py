@@ -1,4 +1,4 @@
-"""`lerobot-train` trains with RA-BC on our progress, and weighs frames as our `rabc` does."""
+"""`lerobot-train` trains with RA-BC on our progress, and weighs frames as `rabc` does from that file."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -28,14 +28,14 @@ class OurProgress:
 
     name = "awr"
     provenance: Mapping[str, Any] = {}
-    descriptors = {"progress": SignalDescriptor("awr's progress", greater_is_better=True)}
+    descriptors = {"awr.progress": SignalDescriptor("awr's progress", greater_is_better=True)}
 
     def __init__(self, file: Path) -> None:
         self.rows = pd.read_parquet(file)
 
     def score_episode(self, _: LeRobotDataset, episode: int) -> FrameSignals:
         rows = self.rows[self.rows.episode_index == episode]
-        return FrameSignals(rows.frame_index.to_numpy(), {"progress": rows.progress_sparse.to_numpy()})
+        return FrameSignals(rows.frame_index.to_numpy(), {"awr.progress": rows.progress_sparse.to_numpy()})
 
 
 def run() -> Iterator[Result]:
@@ -52,7 +52,7 @@ def run() -> Iterator[Result]:
         "dataset.video_backend": "pyav",
         "sample_weighting.type": "rabc",
         "sample_weighting.score_name": OurProgress.name,
-        "sample_weighting.signal_name": "progress",
+        "sample_weighting.signal_name": "awr.progress",
         "trackio.enable": "false",
         "output_dir": out,
         "steps": STEPS,
@@ -88,7 +88,7 @@ def run() -> Iterator[Result]:
         "--steps",
         1,
         "--progress",
-        progress,
+        scored / "scores/awr.parquet",
     ]
     execute("awr", "train", trained.dataset.root, "--out", rig.FOLDER / "run-rabc", *options)
     ours = pd.read_parquet(rig.FOLDER / "run-rabc/weights.parquet").set_index("index")["rabc"]

@@ -79,8 +79,8 @@ class Act:
         """Gives the steps made."""
         head, backbone = self.policy.get_optim_params()
         optimizer = torch.optim.AdamW([head, backbone], weight_decay=1e-4, fused=True)
-        steps, start = 0, time.perf_counter()
-        while (done := (time.perf_counter() - start) / seconds) < 1:
+        steps, start = 0, time.process_time()
+        while (done := (time.process_time() - start) / seconds) < 1:
             rate = RATE * min(1, 0.01 + done / 0.03) * (1 + math.cos(math.pi * done)) / 2
             optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, rate / 3
             rows = torch.randint(len(self.state), (BATCH,))
@@ -107,7 +107,7 @@ class Act:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/python -m sim.act", description=__doc__)
     parser.add_argument("dataset", type=dataset_folder, help="one with a front and a wrist camera")
-    parser.add_argument("--minutes", type=float, required=True, help="of training")
+    parser.add_argument("--minutes", type=float, required=True, help="of training, summed over the cores")
     parser.add_argument("--scene", choices=SCENES, default="bare")
     parser.add_argument("--rollouts", type=int, default=100)
     args = parser.parse_args()

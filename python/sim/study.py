@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from harness.binaries import binary
+from harness.binaries import binary, execute
 from sim.people import DEMONSTRATIONS, People
 from sim.record import Recording, read_truth, record, truth_file
 from sim.rollout import Rollout, roll_out
@@ -73,15 +73,25 @@ def task_of(dataset: Path, scene: str) -> str:
     return known[found[0]]
 
 
+def labels(dataset: Path) -> list[str]:
+    failed = [str(episode) for episode, truth in enumerate(read_truth(dataset)) if not truth["success"]]
+    return ["--failed", ",".join(failed) or "none"]
+
+
 def train(dataset: Path, config: Path, weightings: list[str], labelled: bool, seed: int) -> Path:
     """Gives the folder of the policies."""
     run = Run(dataset, config, f"{'labelled' if labelled else 'unlabelled'}-{seed}")
-    flags = ["--arms", ",".join(weightings), "--seed", str(seed)]
-    if labelled:
-        failed = [str(episode) for episode, truth in enumerate(read_truth(dataset)) if not truth["success"]]
-        flags += ["--failed", ",".join(failed) or "none"]
-    run.call("run", *flags)
+    flags = ["--arms", ",".join(weightings), "--seed", str(seed), *(labels(dataset) if labelled else [])]
+    run.call("train" if weightings == ["bc"] else "run", *flags)
     return run.folder / "policies"
+
+
+def exported(dataset: Path, config: Path, labelled: bool) -> Path:
+    run = Run(dataset, config, f"{'labelled' if labelled else 'unlabelled'}-0")
+    if not (folder := run.folder / f"{dataset.name}-exported").exists():
+        run.call("annotate", *(labels(dataset) if labelled else []))
+        execute("awr", "export", dataset, "--out", run.folder, "--to", folder)
+    return folder
 
 
 def summarise(by_dataset: list[list[Rollout]]) -> dict[str, object]:
@@ -112,8 +122,12 @@ def report(
     weightings = [weighting for weighting in weightings if not args.arms or weighting in args.arms]
     if not weightings or args.labels == ("none" if labelled else "named"):
         return
+    if args.export:
+        name, weightings = f"{name}-exported", ["bc"]
+        subjects = [replace(it, dataset=exported(it.dataset, it.config, labelled)) for it in subjects]
+    named = labelled and not args.export
     trained = [
-        [train(it.dataset, it.config, weightings, labelled, seed) for seed in range(args.seeds)]
+        [train(it.dataset, it.config, weightings, named, seed) for seed in range(args.seeds)]
         for it in subjects
     ]
     for weighting in weightings:
@@ -139,6 +153,7 @@ def main() -> None:
     parser.add_argument(
         "--human", type=Path, help="the folder of demonstrations by people, for their studies"
     )
+    parser.add_argument("--export", action="store_true", help="train bc on what `awr export` leaves")
     parser.add_argument("--config", type=Path, help="awr's settings, in place of the study's own")
     parser.add_argument("--scene", choices=SCENES, default="plain", help="the one that DATASET shows")
     args = parser.parse_args()

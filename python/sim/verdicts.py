@@ -21,7 +21,7 @@ SIMULATED = {
     "two-cameras": Recording("place", 6000, wrist=True),
     **{name: recording for study in STUDIES.values() for name, recording in study.recordings.items()},
 }
-TUNED_ON = {"demo", "so101-sim", "banana-more", "bananas", "stopped-0", "operator-a"}
+TUNED_ON = {"demo", "so101-sim", "banana-more", "bananas", "stopped-0", "operator-a", "slate"}
 # The user labels this many of the episodes that `--model none` lists, worst first.
 LABELS = 3
 

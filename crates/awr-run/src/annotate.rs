@@ -87,11 +87,13 @@ pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
     Tables::update(run, stage).map(Some)
 }
 
-/// On a CPU, curves take most of the time. They are made in full if the user has said how, or some already are.
+/// On a CPU, curves take most of the time, and SmolVLM2's seldom pass the signal check. They are made in full if
+/// the user has said how, or some already are.
 fn may_score_cheaply(run: &Run, record: &Record, episodes: &[RunEpisode]) -> bool {
     let model = &record.scoring.model;
-    let is_local =
-        !model.is_none() && !is_remote(&model.model) && run.config.device().gpus().next().is_none();
+    let is_local = model.model.to_lowercase().contains("smolvlm")
+        && !is_remote(&model.model)
+        && run.config.device().gpus().next().is_none();
     let is_default = model.max_frames.is_none() && model.image_size.is_none() && run.shard.is_none();
     is_local
         && is_default

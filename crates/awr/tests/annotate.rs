@@ -143,3 +143,16 @@ fn score_prints_a_list_of_log_probabilities() {
     let log_p = json["log_p_true"].as_array().unwrap();
     assert!(log_p.len() == 5 && log_p.iter().all(|p| p.as_f64().unwrap() < 0.));
 }
+
+#[test]
+fn curves_that_fail_the_signal_check_are_made_cheaply_unless_asked_for() {
+    let desk = Desk::new();
+    desk.record("short", &[0, 1, 2, 3, 4, 5, 6, 7, 8], 20);
+    let model = common::in_repository("crates/awr-vlm/tests/fixtures/smolvlm");
+    let annotate = |flags: &str| desk.run(&format!("annotate short --out run --model '{model}' {flags}"));
+    annotate("").says(&["made cheaply"]);
+    assert_eq!(desk.table("run/scores.parquet").len(), 9 * 8);
+    assert!(!annotate("").stderr.contains("episodes to score"));
+    annotate("--max-frames 15 --overwrite");
+    assert_eq!(desk.table("run/scores.parquet").len(), 9 * 15);
+}

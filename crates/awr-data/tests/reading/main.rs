@@ -11,6 +11,7 @@ mod server;
 mod tables;
 mod timing;
 mod video;
+mod writing;
 
 use std::fmt::Debug;
 

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use awr_data::{Digest, table::Table};
+use awr_data::table::Table;
 use awr_reward::{Verdict, Weighting};
 
 use crate::{
     datasets::RunEpisode,
-    folder::Record,
     run::Run,
-    tables::{Annotations, INPUTS, Weights},
+    tables::{Annotations, Tables, Weights},
 };
 
 pub struct Judged {
@@ -21,21 +20,11 @@ pub struct Judged {
     pub weights: Vec<f32>,
 }
 
-/// Of what the tables depend on.
-pub fn inputs(run: &Run) -> Result<String> {
-    let config = &run.config;
-    let progress =
-        config.progress_file().map(|file| std::fs::read(file).ok().map(|bytes| Digest::of(&bytes)));
-    let data =
-        (run.datasets.fingerprint()?, Record::read(&run.folder)?, run.labels_digest(), &config.dataset.task);
-    let policy = (run.policy().ok().map(|policy| policy.chunk_size()), run.policy_cameras().ok());
-    let all = (env!("CARGO_PKG_VERSION"), data, config.reward(), progress, policy);
-    Ok(Digest::of(&serde_json::to_vec(&all)?).to_string())
-}
-
 /// Those that training would take.
 pub fn all(run: &Run) -> Result<Vec<Judged>> {
-    if let Some(judged) = from_tables(run) {
+    if Tables::are_up_to_date(run)
+        && let Some(judged) = from_tables(run)
+    {
         return Ok(judged);
     }
     let annotations = Annotations::required(run)?;
@@ -66,9 +55,7 @@ fn chosen(run: &Run, is_annotated: impl Fn(&RunEpisode) -> bool) -> Vec<RunEpiso
 }
 
 fn from_tables(run: &Run) -> Option<Vec<Judged>> {
-    let (inputs, first) = (inputs(run).ok()?, &run.datasets.all[0].0);
-    let read =
-        |name| Table::read(run.folder.join(name)).ok().filter(|it| it.metadata(INPUTS) == Some(&inputs));
+    let (first, read) = (&run.datasets.all[0].0, |name| Table::read(run.folder.join(name)).ok());
     fn by_episode<T>(table: &Table, values: Vec<T>, first: &str) -> Option<HashMap<(String, usize), Vec<T>>> {
         let (datasets, mut all) = (table.strings("dataset").unwrap_or_default(), HashMap::<_, Vec<_>>::new());
         for (row, (id, value)) in table.i64s("episode_index").ok()?.into_iter().zip(values).enumerate() {

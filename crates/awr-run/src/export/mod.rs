@@ -13,7 +13,6 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use self::judged::Judged;
-pub(crate) use self::judged::inputs;
 use crate::{
     datasets::{RunEpisode, base_name},
     folder::{claim, remove, resolve},

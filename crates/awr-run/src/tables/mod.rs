@@ -6,17 +6,19 @@ mod weights;
 mod write;
 
 use anyhow::Result;
+use awr_core::files::write_atomically;
+use awr_data::Digest;
 
+pub(crate) use self::annotations::{probes, signal_check, unannotated};
 pub use self::{annotations::Annotations, weights::Weights};
-pub(crate) use self::{
-    annotations::{probes, signal_check, unannotated},
-    write::INPUTS,
-};
 use crate::{
-    folder::remove,
+    folder::{Record, remove},
     ids::Ids,
     run::{Run, Stage},
 };
+
+/// Holds [`inputs`], once the tables are written.
+const INPUTS: &str = ".tables";
 
 pub struct Tables {
     /// `None` if nothing is annotated.
@@ -57,11 +59,31 @@ impl Tables {
     }
 
     pub(crate) fn write(&self, run: &Run) -> Result<()> {
+        remove(&run.folder.join(INPUTS))?;
         self.annotations.iter().try_for_each(|annotations| write::annotations(run, annotations))?;
         match &self.weights {
-            Some(weights) => write::weights(run, weights),
-            None if self.annotations.is_some() => remove(&run.folder.join(write::WEIGHTS)),
-            None => Ok(()),
+            Some(weights) => write::weights(run, weights)?,
+            None if self.annotations.is_some() => remove(&run.folder.join(write::WEIGHTS))?,
+            None => {}
         }
+        self.annotations.iter().try_for_each(|_| write_atomically(run.folder.join(INPUTS), inputs(run)?))
     }
+
+    /// Whether those in the folder were made from today's episodes, labels and settings.
+    pub(crate) fn are_up_to_date(run: &Run) -> bool {
+        std::fs::read_to_string(run.folder.join(INPUTS))
+            .is_ok_and(|then| inputs(run).is_ok_and(|now| now == then))
+    }
+}
+
+/// A digest of what the tables depend on.
+fn inputs(run: &Run) -> Result<String> {
+    let config = &run.config;
+    let progress =
+        config.progress_file().map(|file| std::fs::read(file).ok().map(|bytes| Digest::of(&bytes)));
+    let data =
+        (run.datasets.fingerprint()?, Record::read(&run.folder)?, run.labels_digest(), &config.dataset.task);
+    let policy = (run.policy().ok().map(|policy| policy.chunk_size()), run.policy_cameras().ok());
+    let all = (env!("CARGO_PKG_VERSION"), data, config.reward(), progress, policy);
+    Ok(Digest::of(&serde_json::to_vec(&all)?).to_string())
 }

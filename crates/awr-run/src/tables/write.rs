@@ -8,15 +8,12 @@ use awr_vlm::remote;
 use super::{annotations::Annotations, weights::Weights};
 use crate::{
     datasets::RunEpisode,
-    export::inputs,
     folder::FORMAT_VERSION,
     run::Run,
     scoring::{FALSE, TRUE},
 };
 
 pub const WEIGHTS: &str = "weights.parquet";
-/// The key in a table's metadata that tells whether it is up to date.
-pub const INPUTS: &str = "awr.inputs";
 
 pub fn annotations(
     run: &Run,
@@ -77,7 +74,6 @@ fn save(run: &Run, name: &str, table: Table) -> Result<()> {
     table
         .with_metadata("awr.format_version", FORMAT_VERSION.to_string())
         .with_metadata("awr.dataset_fingerprint", run.datasets.fingerprint()?)
-        .with_metadata(INPUTS, inputs(run)?)
         .write(run.folder.join(name))
 }
 

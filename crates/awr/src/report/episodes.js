@@ -44,7 +44,7 @@ function episodesSection(annotated) {
     video = player(current.episode, annotated);
     about.replaceChildren(...facts(current.episode, annotated));
     stage.replaceChildren(video.node);
-    if (scrolls) viewer.scrollIntoView({ block: "nearest" });
+    if (scrolls) viewer.scrollIntoView();
   }
   const move = (by) => open((tiles[tiles.indexOf(current) + by] ?? current).episode.position);
 

@@ -20,7 +20,7 @@ function aboutRecording({ episodes, fps }) {
   const [first, more] = [page.findings.slice(0, 3), page.findings.slice(3)];
   return [
     ...paragraphs([
-      `Of ${counted(episodes.length, "episode")}, ${count("failed")} failed and awr is unsure of ${count("unsure")}. ` +
+      `Of ${counted(episodes.length, "episode")}, ${count("failed")} seem to have failed, and awr is unsure of ${count("unsure")}. ` +
         `The arm stands still for ${paused.toFixed(0)}% of the time.`,
       ...(first.length ? first : ["The joints and the cameras show no fault."]),
     ]),
