@@ -27,14 +27,7 @@ pub fn credit(stages: &[Vec<f32>], motions: &[Motion], fps: f64) -> Vec<Vec<f32>
     let least = 0.1 * mean(&gains);
     gains.retain(|&gain| gain > least);
     let full = quantile(&gains, FULL_PACE).max(1e-9);
-    for (credit, wait) in credit.iter_mut().flatten().zip(shared_waits(stages, motions).concat()) {
-        *credit = (*credit / full + wait).min(1.0);
-    }
-    credit
-}
 
-/// By episode and frame, how far it is a wait that the task calls for, from 0 to 1.
-pub fn shared_waits(stages: &[Vec<f32>], motions: &[Motion]) -> Vec<Vec<f32>> {
     let still: Vec<Vec<f32>> =
         motions.iter().map(|it| it.moving.iter().map(|moving| 1.0 - moving).collect()).collect();
     let waits: Vec<Vec<f32>> =
@@ -42,16 +35,19 @@ pub fn shared_waits(stages: &[Vec<f32>], motions: &[Motion]) -> Vec<Vec<f32>> {
     let needed: Vec<f32> = (0..BINS)
         .map(|bin| quantile(&waits.iter().map(|waits| waits[bin]).collect::<Vec<_>>(), EXCEPTIONS))
         .collect();
-    let episode = |((stages, still), waits): ((&Vec<f32>, Vec<f32>), Vec<f32>)| {
-        let frame = |((&stage, kept), still): ((&f32, f32), f32)| {
-            let here = bin(stage);
+
+    for (episode, credit) in credit.iter_mut().enumerate() {
+        for (frame, credit) in credit.iter_mut().enumerate() {
+            let here = bin(stages[episode][frame]);
             // Every operator waits before starting, and no policy should.
-            let is_excused = here > NEAR && here <= bin(kept) + NEAR;
-            if is_excused { (needed[here] / waits[here].max(1.0)).min(1.0) * still } else { 0.0 }
-        };
-        stages.iter().zip(lasting(stages)).zip(still).map(frame).collect()
-    };
-    stages.iter().zip(still).zip(waits).map(episode).collect()
+            let excused = match here > NEAR && here <= bin(kept[episode][frame]) + NEAR {
+                true => (needed[here] / waits[episode][here].max(1.0)).min(1.0),
+                false => 0.0,
+            };
+            *credit = (*credit / full + excused * still[episode][frame]).min(1.0);
+        }
+    }
+    credit
 }
 
 /// The lowest stage still to come. A gain that is later lost, such as the descent to a grasp that

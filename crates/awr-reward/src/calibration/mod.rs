@@ -16,7 +16,6 @@ use awr_stats::std_dev;
 
 use self::alignment::align;
 use self::credit::credit;
-pub(crate) use self::credit::shared_waits;
 use self::keyframes::Keyframes;
 use self::outcome::{Cameras, DOUBTFUL};
 use self::regression::Regression;

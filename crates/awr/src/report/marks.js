@@ -29,6 +29,7 @@ class Marks extends EventTarget {
       });
       if (!response.ok) throw new Error(await response.text());
     } else {
+      if (mark === null && page.marks[position] !== null) throw new Error("only awr review can take a saved label away");
       localStorage.setItem(this.#key, JSON.stringify({ ...this.#kept(), [position]: [page.marks[position], mark] }));
     }
     this.values[position] = mark;

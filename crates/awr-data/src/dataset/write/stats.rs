@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::{Written, column::nested};
 
-const STATISTICS: [(&str, fn(&[f32]) -> f32); 9] = [
+type Statistic = fn(&[f32]) -> f32;
+
+const STATISTICS: [(&str, Statistic); 9] = [
     ("min", |values| quantile(values, 0.0)),
     ("max", |values| quantile(values, 1.0)),
     ("mean", mean),
