@@ -15,6 +15,8 @@ const STILL_TO_MOVING: [f32; 2] = [0.2, 0.5];
 /// Motion counts down to this share of the usual speed, if it is much the same for `STEADY` seconds.
 const SLOWEST: f32 = 0.05;
 const STEADY: f64 = 1.0;
+/// Tremor can pass for steady motion, but not for this many seconds in a row.
+const CHANCE: f64 = 0.3;
 /// What the arm lets go of comes to rest in this many seconds.
 const SETTLING: f64 = 0.5;
 /// A joint's scale is at least this share of the liveliest one's, so that an unused joint's jitter stays small.
@@ -26,16 +28,63 @@ pub struct Motion {
     pub clock: Vec<f32>,
     /// From 0 if the arm is still until the next frame, to 1 if it moves, however slowly.
     pub moving: Vec<f32>,
+    /// The stretches of frames from which the arm does not move.
+    pub pauses: Vec<Range<usize>>,
+}
+
+/// Of one step, over the usual speed.
+#[derive(Clone, Copy, Default)]
+struct Speed {
+    own: f32,
+    smoothed: f32,
+    /// Of any steady motion that it is part of.
+    steady: f32,
+}
+
+impl Speed {
+    fn max(self, other: Self) -> Self {
+        Self {
+            own: self.own.max(other.own),
+            smoothed: self.smoothed.max(other.smoothed),
+            steady: self.steady.max(other.steady),
+        }
+    }
 }
 
 impl Motion {
-    /// The stretches of frames from which the arm does not move.
-    pub fn pauses(&self) -> impl Iterator<Item = Range<usize>> {
-        let (is_still, mut end) = (|moving: &f32| *moving < 0.25, 0);
-        self.moving.chunk_by(move |a, b| is_still(a) == is_still(b)).filter_map(move |run| {
+    fn new(steps: &[Speed], fps: f64) -> Self {
+        let (mut frames, mut clock, mut moving) = (0.0, vec![0.0], vec![]);
+        for run in steps.chunk_by(|a, b| (a.steady > SLOWEST) == (b.steady > SLOWEST)) {
+            let is_steady = run[0].steady > SLOWEST && run.len() as f64 >= CHANCE * fps;
+            for speed in run {
+                let tick = ramp(speed.smoothed, STILL_TO_MOVING).max(if is_steady {
+                    speed.steady.min(1.0)
+                } else {
+                    0.0
+                });
+                frames += f64::from(tick);
+                clock.push((frames / fps) as f32);
+                moving.push(if is_steady { 1.0 } else { tick });
+            }
+        }
+        moving.push(moving.last().copied().unwrap_or(0.0));
+
+        // Smoothing takes the edges off a pause. They are given back, where the steps themselves are as good as none.
+        let reach = (REACH * fps).round().min(100.0) as usize + 1;
+        let is_still = Vec::from_iter((0..moving.len()).map(|frame| {
+            let near = frame.saturating_sub(reach)..moving.len().min(frame + 1 + reach);
+            let stays = |other: usize| {
+                (frame.min(other)..=frame.max(other))
+                    .all(|at| at == other || steps.get(at).is_none_or(|it| it.own < STILL_TO_MOVING[0]))
+            };
+            near.into_iter().any(|other| moving[other] < 0.25 && stays(other))
+        }));
+        let mut end = 0;
+        let pauses = is_still.chunk_by(|a, b| a == b).filter_map(|run| {
             end += run.len();
-            is_still(&run[0]).then_some(end - run.len()..end)
-        })
+            run[0].then_some(end - run.len()..end)
+        });
+        Self { clock, moving, pauses: pauses.collect() }
     }
 
     /// The frame at which the final hold begins.
@@ -59,19 +108,11 @@ pub fn motions(episodes: &[Demonstration], fps: f64) -> Vec<Motion> {
             .filter_map(|tables: Vec<_>| relative_speeds(&tables, tables[0].len() / first.length, fps))
             .collect();
     let motion = |(position, episode): (usize, &Demonstration)| {
-        let (mut frames, mut clock, mut moving) = (0.0, vec![0.0], vec![]);
-        for frame in 1..episode.length {
-            let speeds = sources.iter().map(|speeds| speeds[position][frame]);
-            let [now, steady] =
-                speeds.fold([f32::from(sources.is_empty()), 0.0], |a, b| [a[0].max(b[0]), a[1].max(b[1])]);
-            let is_steady = steady > SLOWEST;
-            let tick = ramp(now, STILL_TO_MOVING).max(if is_steady { steady.min(1.0) } else { 0.0 });
-            frames += f64::from(tick);
-            clock.push((frames / fps) as f32);
-            moving.push(if is_steady { 1.0 } else { tick });
-        }
-        moving.push(moving.last().copied().unwrap_or(0.0));
-        Motion { clock, moving }
+        let speed = |frame: usize| {
+            let still = Speed { smoothed: f32::from(sources.is_empty()), ..Speed::default() };
+            sources.iter().map(|speeds| speeds[position][frame]).fold(still, Speed::max)
+        };
+        Motion::new(&Vec::from_iter((1..episode.length).map(speed)), fps)
     };
     episodes.iter().enumerate().map(motion).collect()
 }
@@ -83,9 +124,8 @@ pub fn joint_scales(tables: &[&[f32]], width: usize) -> Vec<f32> {
     deviations.iter().map(|deviation| deviation.max(least)).collect()
 }
 
-/// The speed of the step into each frame, and of any steady motion that it is part of, over the usual speed. `None` if
-/// nothing ever moves.
-fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<[f32; 2]>>> {
+/// Of the step into each frame. `None` if nothing ever moves.
+fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<Speed>>> {
     if width == 0 {
         return None;
     }
@@ -105,13 +145,18 @@ fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<
             // Tremor points anywhere, and a pause is far slower than the motion beside it.
             let sides = [[STEADY, 0.0], [0.0, STEADY]].map(|span| velocity(frame, span));
             let keeps_to = |side: &&DVector<f32>| (0.5..2.0).contains(&(now.dot(side) / side.norm_squared()));
-            [now.norm(), sides.iter().filter(keeps_to).map(DVector::norm).fold(0.0, f32::max)]
+            let steady = sides.iter().filter(keeps_to).map(DVector::norm).fold(0.0, f32::max);
+            Speed { own: velocity(frame, [0.0; 2]).norm(), smoothed: now.norm(), steady }
         };
         (0..rows.len()).map(speed).collect()
     };
-    let mut speeds: Vec<Vec<[f32; 2]>> = tables.iter().map(speeds).collect();
-    let usual = usual_speed(speeds.iter().flatten().map(|speed| speed[0]).collect())?;
-    speeds.iter_mut().flatten().flatten().for_each(|speed| *speed /= usual);
+    let mut speeds: Vec<Vec<Speed>> = tables.iter().map(speeds).collect();
+    let usual = usual_speed(speeds.iter().flatten().map(|speed| speed.smoothed).collect())?;
+    speeds
+        .iter_mut()
+        .flatten()
+        .flat_map(|it| [&mut it.own, &mut it.smoothed, &mut it.steady])
+        .for_each(|speed| *speed /= usual);
     Some(speeds)
 }
 

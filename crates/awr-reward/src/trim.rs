@@ -59,7 +59,7 @@ fn level(progress: f32) -> usize {
 /// By level of progress, the frames of the longest pause near it, between the first move and the last.
 fn longest_pauses(motion: &Motion, progress: &[f32]) -> [usize; LEVELS + 1] {
     let mut longest = [0; LEVELS + 1];
-    for pause in motion.pauses().filter(|pause| pause.start > 0 && pause.end < motion.stop()) {
+    for pause in motion.pauses.iter().filter(|pause| pause.start > 0 && pause.end < motion.stop()) {
         let here = progress[pause.start];
         longest[level(here - NEAR)..=level(here + NEAR)].iter_mut().for_each(|it| *it = pause.len().max(*it));
     }
@@ -75,8 +75,8 @@ fn without_pauses(
     fps: f64,
 ) -> Take {
     let (mut take, mut start) = (vec![], frames.start);
-    for pause in motion.pauses().filter(|pause| pause.end > frames.start && pause.end < frames.end) {
-        let needed = needed(&pause);
+    for pause in motion.pauses.iter().filter(|pause| pause.end > frames.start && pause.end < frames.end) {
+        let needed = needed(pause);
         if pause.start <= frames.start {
             start = pause.end;
         } else if (pause.len() - needed) as f64 >= LONG * fps && pause.end < motion.stop() {

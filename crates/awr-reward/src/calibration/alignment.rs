@@ -10,7 +10,7 @@ use std::ops::Range;
 use awr_stats::quantile;
 use nalgebra::{DMatrix, DVector};
 
-use super::regression::Regression;
+use super::{keyframes::Keyframes, regression::Regression};
 use crate::series::bell;
 
 const ROUNDS: usize = 6;
@@ -23,16 +23,16 @@ const FALL_CHANCE: f64 = 0.03;
 /// The price of a step past the last stage. Were it free, episodes would hurry there and their last
 /// motions would gain nothing.
 const LINGER: f64 = 0.1;
-/// The first targets come from the episodes between these quantiles of length. Longer ones hold retries,
+/// The first targets come from the episodes between these quantiles of travel. Longer ones hold retries,
 /// which would become stages of their own, and the very shortest may have been cut off.
-const BRISK: [f32; 2] = [0.05, 0.35];
+const BRISK: [f32; 2] = [0.05, 0.25];
 /// The belief spread over all stages whatever a keyframe looks like, beside the regression's 1.
 const DOUBT: f64 = 0.4;
 const SHARPNESS: f64 = 1.5;
 
 /// Each keyframe's stage, from 0 to 1. `failed` episodes set no example.
-pub fn align(regression: &Regression, episodes: &[Range<usize>], failed: &[bool]) -> Vec<f32> {
-    let brisk = brisk_episodes(episodes, failed);
+pub fn align(regression: &Regression, keyframes: &Keyframes, failed: &[bool]) -> Vec<f32> {
+    let (episodes, brisk) = (&keyframes.spans, brisk_episodes(keyframes, failed));
     let lengths: Vec<f32> = brisk.iter().map(|rows| rows.len() as f32).collect();
     let chain = Chain::new((STRIDE * quantile(&lengths, 0.5)) as usize);
     let stages = chain.transitions.nrows();
@@ -57,17 +57,19 @@ pub fn align(regression: &Regression, episodes: &[Range<usize>], failed: &[bool]
     belief.tr_mul(&positions).iter().map(|&stage| stage as f32).collect()
 }
 
-fn brisk_episodes<'a>(episodes: &'a [Range<usize>], failed: &[bool]) -> Vec<&'a Range<usize>> {
-    let too_few_left = failed.iter().filter(|&&failed| !failed).count() < 3;
-    let mut usable: Vec<_> = episodes
-        .iter()
-        .zip(failed)
-        .filter(|(_, failed)| too_few_left || !**failed)
-        .map(|(rows, _)| rows)
-        .collect();
-    usable.sort_by_key(|rows| rows.len());
+fn brisk_episodes<'a>(keyframes: &'a Keyframes, failed: &[bool]) -> Vec<&'a Range<usize>> {
+    let (too_few_left, travel) = (failed.iter().filter(|&&failed| !failed).count() < 3, keyframes.travel());
+    let mut usable = Vec::from_iter((0..failed.len()).filter(|&episode| too_few_left || !failed[episode]));
+    // Where no joint moves, the quickest serve.
+    usable.sort_by_key(|&episode| keyframes.spans[episode].len());
+    usable.sort_by(|&a, &b| travel[a].total_cmp(&travel[b]));
     let [first, end] = BRISK.map(|share| (share * usable.len() as f32).ceil() as usize);
-    usable.into_iter().skip(first).take((end - first).max(3)).collect()
+    usable
+        .into_iter()
+        .skip(first)
+        .take((end - first).max(3))
+        .map(|episode| &keyframes.spans[episode])
+        .collect()
 }
 
 /// How well each stage explains each keyframe, by Bayes' rule from the regression's predictions.

@@ -17,7 +17,7 @@ const EXCEPTIONS: f32 = 0.25;
 pub fn credit(stages: &[Vec<f32>], motions: &[Motion], fps: f64) -> Vec<Vec<f32>> {
     let kept: Vec<Vec<f32>> = stages.iter().map(|stages| lasting(stages)).collect();
     // A slow step counts as it would at the usual pace.
-    let gains = |(kept, Motion { clock, moving }): (&Vec<f32>, &Motion)| {
+    let gains = |(kept, Motion { clock, moving, .. }): (&Vec<f32>, &Motion)| {
         let slowness =
             steps(clock).into_iter().zip(moving).map(|(tick, moving)| moving / (tick * fps as f32).max(1e-3));
         steps(kept).iter().zip(slowness).map(|(gain, slowness)| gain * slowness.max(1.0)).collect()

@@ -54,17 +54,46 @@ impl<'a> Keyframes<'a> {
         self.spans.iter().enumerate().flat_map(|(episode, span)| span.clone().map(move |_| episode))
     }
 
-    /// A row a keyframe, and how many of its first columns are joint states. The rest are image features.
-    /// Each kind has a total variance of at most 1.
-    pub fn joints_and_features(&self) -> (DMatrix<f32>, usize) {
-        let (width, features) =
-            (self.episodes[0].state.len() / self.episodes[0].length, self.features[0].len());
+    /// By keyframe.
+    fn states(&self) -> Vec<&'a [f32]> {
+        let width = self.episodes[0].state.len() / self.episodes[0].length;
         let row = |(episode, frame): (usize, &usize)| &self.episodes[episode].state[frame * width..][..width];
-        let states: Vec<&[f32]> = self.owners().zip(&self.frames).map(row).collect();
-        let mut both = DMatrix::zeros(states.len(), width + features);
-        standardise(&states, &joint_scales(&states, width), both.columns_range_mut(..width));
-        self.write_features(|episode| episode.features, both.columns_range_mut(width..));
-        (both, width)
+        self.owners().zip(&self.frames).map(row).collect()
+    }
+
+    /// How far each episode's joints travel, in their standard deviations. A retry adds more to this than to the time.
+    pub fn travel(&self) -> Vec<f32> {
+        let states = self.states();
+        let scales = joint_scales(&states, states[0].len());
+        let step = |[from, to]: &[&[f32]; 2]| {
+            scales
+                .iter()
+                .enumerate()
+                .map(|(joint, scale)| (to[joint] - from[joint]).abs() / scale)
+                .sum::<f32>()
+        };
+        self.spans.iter().map(|span| states[span.clone()].array_windows().map(step).sum()).collect()
+    }
+
+    /// A row a keyframe, and how many of its first columns are joint states and velocities. The rest are image
+    /// features. Each of the three has a total variance of at most 1.
+    pub fn joints_and_features(&self) -> (DMatrix<f32>, usize) {
+        let states = self.states();
+        // Only these tell a gripper that closes again, after a drop, from one that has begun to let go.
+        let velocity = |(keyframe, episode): (usize, usize)| {
+            let Range { start, end } = self.spans[episode];
+            let (from, to) = (states[keyframe.max(start + 1) - 1], states[(keyframe + 1).min(end - 1)]);
+            Vec::from_iter(to.iter().zip(from).map(|(to, from)| to - from))
+        };
+        let velocities = Vec::from_iter(self.owners().enumerate().map(velocity));
+        let velocities = Vec::from_iter(velocities.iter().map(Vec::as_slice));
+        let width = states[0].len();
+        let mut all = DMatrix::zeros(states.len(), 2 * width + self.features[0].len());
+        for (first, rows) in [(0, &states), (width, &velocities)] {
+            standardise(rows, &joint_scales(rows, width), all.columns_range_mut(first..first + width));
+        }
+        self.write_features(|episode| episode.features, all.columns_range_mut(2 * width..));
+        (all, 2 * width)
     }
 
     /// The image features alone, of one of the other cameras.

@@ -145,7 +145,7 @@ fn fit_task(
     // The joints say where in the motion the arm is. Only the image features say whether it worked.
     let (both, joints) = keyframes.joints_and_features();
     let failed: Vec<bool> = labels.iter().map(|&label| label == Some(true)).collect();
-    let stages = align(&Regression::new(both.as_view(), &keyframes.spans)?, &keyframes.spans, &failed);
+    let stages = align(&Regression::new(both.as_view(), &keyframes.spans)?, &keyframes, &failed);
     let by_image = Regression::new(both.columns_range(joints..), &keyframes.spans)?;
     let other = |view| Regression::new(keyframes.other_features(view).as_view(), &keyframes.spans);
     let others = (0..episodes[0].other_views.len()).map(other).collect::<Result<Vec<_>>>()?;

@@ -10,7 +10,7 @@ const SETBACK: f32 = 0.08;
 pub type Span = [usize; 2];
 
 pub fn pauses(motion: &Motion, fps: f64) -> Vec<Span> {
-    let spans = motion.pauses().map(|pause| [pause.start, pause.end.min(motion.moving.len() - 1)]);
+    let spans = motion.pauses.iter().map(|pause| [pause.start, pause.end.min(motion.moving.len() - 1)]);
     spans.filter(|[first, last]| (last - first) as f64 >= PAUSE * fps).collect()
 }
 
@@ -39,9 +39,8 @@ mod tests {
 
     #[test]
     fn only_a_long_standstill_is_a_pause() {
-        let of = |moving: &[f32]| pauses(&Motion { clock: vec![], moving: moving.into() }, 4.);
-        assert_eq!(of(&[1., 0., 1., 0., 0.04, 0., 1., 1.]), [[3, 6]]);
-        assert!(of(&[0.]).is_empty());
+        let motion = Motion { clock: vec![], moving: vec![0.; 9], pauses: vec![1..2, 3..6, 7..9] };
+        assert_eq!(pauses(&motion, 4.), [[3, 6]]);
     }
 
     #[test]
