@@ -5,23 +5,35 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+SOFTWARE_GPU = "AWR_SOFTWARE_GPU"
+# The cargo features that each binary was last built with.
+BUILT: dict[str, str] = {}
 
 
-@cache
 def binary(name: str = "awr") -> Path:
     """Builds `awr`, or the cargo example of that name. If AWR names a built `awr`, nothing is built."""
     if built := os.environ.get("AWR"):
         return Path(built) if name == "awr" else Path(built).with_name("examples") / name
     kind, folder = ("--bin", "release") if name == "awr" else ("--example", "release/examples")
-    subprocess.run(["cargo", "build", "--quiet", "--release", kind, name], cwd=ROOT, check=True)
+    features = "awr/gpu" if SOFTWARE_GPU in os.environ else ""
+    # Cargo keeps both builds, and links the one that is asked for to the same place.
+    if BUILT.get(name) != features:
+        command = ["cargo", "build", "--quiet", "--release", "--features", features, kind, name]
+        subprocess.run(command, cwd=ROOT, check=True)
+        BUILT[name] = features
     return TARGET / folder / name
+
+
+def with_software_gpu() -> AbstractContextManager[object]:
+    """Inside it, our binaries have `--device gpu`, and may use a software driver for it."""
+    return patch.dict(os.environ, {SOFTWARE_GPU: "1"})
 
 
 @dataclass

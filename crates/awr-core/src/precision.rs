@@ -55,7 +55,7 @@ impl Compute {
     pub fn new(device: Device, asked: Option<PrecisionPolicy>, role: Role) -> Self {
         let default = match (device, role) {
             (_, SmallPolicyActing) => Uniform(F32),
-            (Device::Cpu, _) => Mixed,
+            _ if device.scores_on_cpu() => Mixed,
             // bf16 can move an action by several percent.
             (_, SmolVlaActing) => Uniform(F32),
             _ => Uniform(Bf16),
@@ -67,12 +67,16 @@ impl Compute {
     pub fn precision_of(self, role: Role) -> Precision {
         match (self.precision, role) {
             (Uniform(F32), _) => F32,
+            // wgpu's shaders have no `bf16`.
+            (_, SmolVlaActing | Pi0Acting | SmallPolicyActing | Training) if self.device == Device::Gpu => {
+                F32
+            }
             (Uniform(Int8), Scoring | SmolVlmScoringTower | SiglipProjection | SmolVlaTower | Pi0Tower) => {
                 Int8
             }
             (Uniform(Int8), ScoringEnds | SiglipPatchEmbedding) => Bf16,
             // A GPU neither mixes precisions nor multiplies `int16`.
-            _ if self.device != Device::Cpu => Bf16,
+            _ if !self.device.scores_on_cpu() => Bf16,
             // Actions do not survive eight bits, and gradients span too wide a range for any integer.
             (Uniform(Int8), _) | (Uniform(Int16), Training) => Precision::fastest_float(),
             (Uniform(precision), _) => precision,

@@ -45,6 +45,10 @@ struct Job {
     /// Whether to report what each step learned from.
     #[serde(default)]
     draws: bool,
+    /// Whether only to count what each step asks of a GPU.
+    #[cfg(feature = "cubecl")]
+    #[serde(default)]
+    launches: bool,
     /// Chunks to sample once training is over.
     #[serde(default)]
     queries: Vec<Query>,
@@ -92,6 +96,19 @@ fn main() -> Result<()> {
     let compute = |precision| Compute { device: job.device, precision };
     let mut trainer =
         Trainer::new(&job.policy, &job.train, &job.start, data, job.arms, compute(job.precision))?;
+    #[cfg(feature = "cubecl")]
+    if job.launches {
+        let count = |_| {
+            let mut made = Ok(());
+            let launches = awr_policy::count_launches(|| made = trainer.step().and(trainer.wait()));
+            made.map(|()| launches)
+        };
+        println!(
+            "{}",
+            json!({"launches": (0..job.train.steps.unwrap_or(1)).map(count).collect::<Result<Vec<_>>>()?})
+        );
+        return Ok(());
+    }
     let estimate = trainer.estimate()?;
 
     if let Some(path) = &job.gradient {

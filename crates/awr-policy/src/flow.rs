@@ -20,14 +20,15 @@ pub struct Targets {
     pub count: usize,
 }
 
-/// `Σ w (v(x_t, t) - u)² / count` over the valid values, with one weight `w` per sample.
-pub fn loss(backend: &Backend, v: &Velocity, targets: &Targets, weights: Vec<f32>) -> Tensor<1> {
+/// `Σ w (v(x_t, t) - u)² / count` over the valid values, with one weight `w` per sample. It has a row
+/// for each weighting of a stack.
+pub fn loss(backend: &Backend, v: &Velocity, targets: &Targets, weights: Vec<f32>) -> Tensor<2> {
     let (a, noise) = (targets.actions.clone(), targets.noise.clone());
     let (t, w) = (backend.tensor(targets.times.clone(), 1), backend.tensor(weights, 1));
     let x_t = t.clone() * noise.clone() + (1. - t) * a.clone();
     let u = noise - a;
     let share = targets.valid.clone() * (w / targets.count as f32);
-    ((v(x_t, &targets.times) - u).square() * share).sum()
+    ((v(x_t, &targets.times) - u).square() * share).sum_dim(1).reshape([backend.stack as i64, -1]).sum_dim(1)
 }
 
 /// Euler's method from `noise` at t = 1 to actions at t = 0.

@@ -30,7 +30,9 @@ pub use config::{PolicyConfig, Recording};
 pub use data::{Camera, ImageFeatures, TrainingSet, Weighting};
 pub use folder::fetch_statistics;
 pub use limits::Limits;
-pub use ops::check_device;
+#[cfg(feature = "cubecl")]
+pub use ops::cubecl::{Launches, count_launches};
+pub use ops::{check_device, gpu_memory};
 pub use policy::{Observation, Policy};
 pub use settings::{PolicySettings, policy_names};
 pub use train::{

@@ -31,7 +31,7 @@ pub struct Inputs {
 }
 
 /// `v(x_t, t)` for a batch: chunks are [samples, steps x action width], with one time per sample. With several
-/// noise draws, all the samples come once for each.
+/// noise draws, all the samples come once for each; and all that once for each weighting of a stack.
 pub type Velocity<'a> = Box<dyn Fn(Tensor<2>, &[f32]) -> Tensor<2> + 'a>;
 
 /// Gives a weighting's velocity field. It holds the work that no weighting's parameters affect.

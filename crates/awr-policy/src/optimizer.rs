@@ -66,12 +66,16 @@ impl Optimizer {
         last + (peak - last) * 0.5 * (1. + (PI * step.min(decay) as f64 / decay as f64).cos())
     }
 
-    /// A clipping norm of zero or less turns clipping off.
-    pub fn step(&self, step: usize, gradient_norm: f32) -> AdamStep {
-        let (rate, limit) = (self.learning_rate(step), self.optimizer_grad_clip_norm);
+    /// What a gradient is multiplied by. A clipping norm of zero or less turns clipping off.
+    pub fn clip(&self, gradient_norm: f32) -> f32 {
+        let limit = self.optimizer_grad_clip_norm as f32;
+        if limit > 0. { (limit / (gradient_norm + 1e-6)).min(1.) } else { 1. }
+    }
+
+    pub fn step(&self, step: usize) -> AdamStep {
+        let rate = self.learning_rate(step);
         let [first, second] = self.optimizer_betas.map(|beta| 1. - beta.powf((step + 1) as f64));
         AdamStep {
-            clip: if limit > 0. { (limit as f32 / (gradient_norm + 1e-6)).min(1.) } else { 1. },
             betas: self.optimizer_betas.map(|beta| beta as f32),
             rates: self.optimizer_betas.map(|beta| (1. - beta) as f32),
             eps: self.optimizer_eps as f32,

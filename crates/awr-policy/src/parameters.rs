@@ -19,7 +19,7 @@ pub const WEIGHTS: &str = "model.safetensors";
 #[derive(Clone, Copy, Debug)]
 pub struct Slot(usize);
 
-/// One weighting's parameters, and the backend that runs them.
+/// One weighting's parameters or a stack's, and the backend that runs them.
 #[derive(Clone)]
 pub struct ForwardContext {
     pub backend: Backend,

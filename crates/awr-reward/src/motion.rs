@@ -169,3 +169,30 @@ fn usual_speed(mut speeds: Vec<f32>) -> Option<f32> {
         left < 0.0
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pauses(steps: &[(usize, [f32; 3])]) -> Vec<Range<usize>> {
+        let run = |&(count, [own, smoothed, steady]): &(usize, [f32; 3])| {
+            vec![Speed { own, smoothed, steady }; count]
+        };
+        Motion::new(&Vec::from_iter(steps.iter().flat_map(run)), 30.0).pauses
+    }
+
+    const MOVING: (usize, [f32; 3]) = (10, [1.0; 3]);
+
+    #[test]
+    fn tremor_that_looks_steady_for_a_moment_does_not_break_a_pause() {
+        let (tremor, drift) = ((10, [0.6, 0.1, 0.0]), [0.6, 0.1, 0.08]);
+        assert_eq!(pauses(&[MOVING, tremor, (2, drift), tremor, MOVING]), [Range { start: 10, end: 32 }]);
+        assert_eq!(pauses(&[MOVING, tremor, (12, drift), tremor, MOVING]), [10..20, 32..42]);
+    }
+
+    #[test]
+    fn a_pause_keeps_the_edges_that_smoothing_blurs() {
+        let edge = (2, [0.0, 0.4, 0.0]);
+        assert_eq!(pauses(&[MOVING, edge, (5, [0.0; 3]), edge, MOVING]), [Range { start: 10, end: 19 }]);
+    }
+}

@@ -62,6 +62,44 @@ fn a_missed_grasp_is_lowered_and_the_retry_is_not() {
 }
 
 #[test]
+fn a_drop_is_lowered_though_it_looks_like_the_release() {
+    for rig in RIGS {
+        let takes = record(rig, 16, |number, take| {
+            take.pick();
+            if number % 4 == 0 {
+                take.go([0.7, 0.3]);
+                take.mark(|take| take.jaw(1.0));
+                take.block = [0.75, 0.0];
+                take.pick();
+            }
+            take.place();
+        });
+        let weight = marked_mean(&takes, &weigh(&takes, "calibrated"));
+        assert!(weight < 0.3, "{weight}");
+    }
+}
+
+#[test]
+fn a_quick_retry_does_not_become_part_of_the_task() {
+    // Those who miss make the time up, so that they are among the quickest.
+    let takes = record(RIG, 20, |number, take| {
+        if number % 2 == 0 {
+            take.go([take.block[0] + 0.15, 0.0]);
+            take.mark(|take| take.jaw(0.0));
+            take.jaw(1.0);
+            take.go([take.block[0], 0.0]);
+            take.jaw(0.0);
+        } else {
+            take.pick();
+        }
+        take.go([take.block[0], 0.6]);
+        take.place();
+    });
+    let weight = marked_mean(&takes, &weigh(&takes, "calibrated"));
+    assert!(weight < 0.5, "{weight}");
+}
+
+#[test]
 fn a_lead_in_is_flat_and_lowered_but_a_final_hold_is_learned() {
     for rig in RIGS {
         let takes = record(rig, 10, |_, take| {

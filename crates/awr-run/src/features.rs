@@ -5,7 +5,7 @@ use std::{
     io::{Read, Seek, SeekFrom},
     path::PathBuf,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     time::Instant,
@@ -44,7 +44,7 @@ pub struct Entry {
 }
 
 pub struct FeatureCache {
-    pub frozen: FrozenEncoder,
+    pub frozen: Arc<FrozenEncoder>,
     /// Each episode's cameras in turn.
     pub entries: Vec<Entry>,
     /// Per frame.
@@ -56,20 +56,31 @@ pub struct FeatureCache {
 impl FeatureCache {
     /// Filled, with the frames that calibration reads: for the scored camera, then each other that can be read.
     pub fn for_calibration(run: &Run, scoring: &Scoring, episodes: &[RunEpisode]) -> Result<Vec<Self>> {
-        let mut caches = vec![Self::of_camera(run, scoring, &scoring.camera, episodes)?];
+        let frozen = Self::calibration_encoder(run, scoring)?;
+        let of_camera = |camera: &str| Self::of_camera(run, frozen.clone(), camera, episodes);
+        let mut caches = vec![of_camera(&scoring.camera)?];
         for Camera { key, .. } in run.datasets.first().cameras_at_hand() {
             if *key != scoring.camera {
                 let unread =
                     |error| run.reporter.note(&format!("Endings are judged without {key}: {error:#}"));
-                caches.extend(Self::of_camera(run, scoring, key, episodes).map_err(unread));
+                caches.extend(of_camera(key).map_err(unread));
             }
         }
         Ok(caches)
     }
 
-    pub fn of_camera(run: &Run, scoring: &Scoring, camera: &str, episodes: &[RunEpisode]) -> Result<Self> {
+    pub fn calibration_encoder(run: &Run, scoring: &Scoring) -> Result<Arc<FrozenEncoder>> {
         let compute = Compute { device: run.config.device(), precision: scoring.model.precision };
-        let (frozen, fps) = (FrozenEncoder::for_calibration(compute, &*run.reporter)?, run.datasets.fps());
+        FrozenEncoder::for_calibration(compute, &*run.reporter).map(Arc::new)
+    }
+
+    pub fn of_camera(
+        run: &Run,
+        frozen: Arc<FrozenEncoder>,
+        camera: &str,
+        episodes: &[RunEpisode],
+    ) -> Result<Self> {
+        let fps = run.datasets.fps();
         let cache =
             Self::open(run, frozen, &[camera.into()], episodes, |length| feature_frames(length, fps))?;
         cache.fill(run).map(|()| cache)
@@ -78,7 +89,7 @@ impl FeatureCache {
     /// `frames` says which to keep of an episode of some length.
     pub fn open(
         run: &Run,
-        frozen: FrozenEncoder,
+        frozen: Arc<FrozenEncoder>,
         cameras: &[String],
         episodes: &[RunEpisode],
         frames: impl Fn(usize) -> Vec<usize> + Sync,

@@ -1,6 +1,6 @@
 //! Whether a model fits the machine, decided from its config before its weights are downloaded.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use awr_core::{Compute, Device, Precision, PrecisionPolicy, Role};
 use awr_vlm::{LocalScorer, Source};
 
@@ -27,6 +27,26 @@ pub fn room(device: Device) -> Result<u64> {
     system.refresh_memory();
     let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
     Ok((total as f64 * SHARE) as u64)
+}
+
+/// The bytes that training may take on each GPU. `None` without one.
+pub fn on_gpu(device: Device) -> Result<Option<u64>> {
+    if device != Device::Gpu {
+        return awr_vlm::free_gpu_memory(device);
+    }
+    // The screen needs some of a GPU's own memory, and other programs much of a shared one.
+    Ok(Some(awr_policy::gpu_memory()?.map_or(room(device)? * 3 / 4, |all| (all as f64 * SHARE) as u64)))
+}
+
+pub fn check_training(needs: u64, device: Device) -> Result<()> {
+    let has = on_gpu(device)?.map_or_else(|| room(device), Ok)?;
+    ensure!(
+        needs <= has,
+        "training needs {} of memory and this device has {}; train fewer --arms, or lower micro_batch_size",
+        bytes(needs),
+        bytes(has)
+    );
+    Ok(())
 }
 
 /// The device's usual precision, or a narrower one if the model fits only so.

@@ -50,7 +50,7 @@ impl Backend {
 
     /// Whether layers run as our CPU kernels, rather than as candle's own operations.
     pub fn is_fused(&self) -> bool {
-        self.compute.device == awr_core::Device::Cpu
+        self.compute.device.scores_on_cpu()
     }
 
     /// Of the values between layers.

@@ -139,7 +139,7 @@ pub struct Common {
     /// A TOML file, or a built-in preset: demo, so100, paper
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// cpu, cuda, cuda:N, or cuda:0,1 to train on several GPUs [default: cpu]
+    /// cpu, gpu (of any maker), cuda, cuda:N, or cuda:0,1 to train on several GPUs [default: cpu]
     #[arg(long)]
     device: Option<Device>,
     /// f32, bf16, int16, mixed or int8 [default: the fastest here that stays close to f32]

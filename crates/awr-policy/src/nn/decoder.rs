@@ -3,13 +3,15 @@
 //! No token attends to a later group of tokens, so groups go through one after another (images and
 //! task, then state, then actions), each leaving its keys in a [`KvCache`] for the next.
 
+use std::sync::OnceLock;
+
 use anyhow::Result;
 use awr_kernels::Heads;
 use burn::tensor::Tensor;
 
 use super::layers::{Linear, NormLayer, Tuning};
 use crate::{
-    ops::{Activation, Angles, Keys, Mask, Norm, Rope, Rows},
+    ops::{Activation, Angles, Backend, Keys, Mask, Norm, Rope, Rows, repeat},
     parameters::{Builder, ForwardContext, Init},
 };
 
@@ -48,10 +50,25 @@ impl DecoderConfig {
 /// The keys of the groups that have gone through.
 #[derive(Clone)]
 pub struct KvCache {
-    /// Per layer, a block per group.
+    /// Per layer, a block per group, or on a GPU one for all.
     layers: Vec<Vec<Keys>>,
     /// Per sample, the tokens so far.
     lengths: Vec<usize>,
+}
+
+impl KvCache {
+    /// Once for each weighting of a stack.
+    pub fn stacked(mut self, backend: &Backend) -> Self {
+        if backend.stack > 1 {
+            let rows = self.layers[0][0].rows.stacked(backend);
+            for keys in self.layers.iter_mut().flatten() {
+                let [k, v] = [&keys.k, &keys.v].map(|x| repeat(x.clone(), backend.stack));
+                *keys = Keys { k, v, rows: rows.clone() };
+            }
+            self.lengths = self.lengths.repeat(backend.stack);
+        }
+        self
+    }
 }
 
 struct Layer {
@@ -98,9 +115,11 @@ impl Layer {
         })
     }
 
-    fn keys(&self, ctx: &ForwardContext, normed: &Tensor<2>, group: &Group) -> Keys {
+    /// The `earlier` keys, then the group's own.
+    fn keys(&self, ctx: &ForwardContext, normed: &Tensor<2>, earlier: &[Keys], group: &Group) -> Vec<Keys> {
         let k = ctx.backend.rope(&self.k_proj.forward(ctx, normed), &group.angles);
-        Keys { k, v: self.v_proj.forward(ctx, normed), rows: group.rows.clone() }
+        let own = Keys { k, v: self.v_proj.forward(ctx, normed), rows: group.rows.clone() };
+        ctx.backend.join([earlier, &[own]].concat(), &group.key_rows)
     }
 
     /// All that follows the keys: attention, then the MLP, each added to `x`.
@@ -125,6 +144,7 @@ impl Layer {
 struct Group<'a> {
     config: &'a DecoderConfig,
     rows: &'a Rows,
+    key_rows: OnceLock<Rows>,
     angles: Angles,
     mask: Mask,
 }
@@ -158,7 +178,13 @@ impl Decoder {
     fn group<'a>(&'a self, ctx: &ForwardContext, rows: &'a Rows, starts: &[usize], mask: Mask) -> Group<'a> {
         let positions =
             starts.iter().enumerate().flat_map(|(sample, &start)| start..start + rows.of(sample).len());
-        Group { config: &self.config, rows, angles: self.rope.angles(&ctx.backend, positions), mask }
+        Group {
+            config: &self.config,
+            rows,
+            key_rows: OnceLock::new(),
+            angles: self.rope.angles(&ctx.backend, positions),
+            mask,
+        }
     }
 
     /// Adds tokens that see the cache and each other. Nothing reads their output, so the last layer
@@ -167,7 +193,7 @@ impl Decoder {
         let group = self.group(ctx, rows, &cache.lengths, Mask::Full);
         for (i, (layer, keys)) in self.layers.iter().zip(&mut cache.layers).enumerate() {
             let normed = layer.input_layernorm.forward(ctx, &x);
-            keys.push(layer.keys(ctx, &normed, &group));
+            *keys = layer.keys(ctx, &normed, keys, &group);
             if i + 1 < self.layers.len() {
                 x = layer.forward(ctx, &x, &normed, keys, &group);
             }
@@ -202,7 +228,7 @@ impl Decoder {
             if layer.cross {
                 return layer.forward(ctx, &x, &normed, earlier, &alone);
             }
-            let keys = [earlier, &[layer.keys(ctx, &normed, &following)][..]].concat();
+            let keys = layer.keys(ctx, &normed, earlier, &following);
             layer.forward(ctx, &x, &normed, &keys, &following)
         })
     }

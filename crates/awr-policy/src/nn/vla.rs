@@ -20,7 +20,7 @@ use super::{
 use crate::{
     architecture::Widths,
     network::{Conditioning, Inputs, Network, Observations, Sizes, Velocity},
-    ops::{Activation, Backend, Mask, Rows},
+    ops::{Activation, Backend, Mask, Rows, repeat},
     parameters::{Builder, ForwardContext, Init},
 };
 
@@ -93,10 +93,13 @@ impl Network for Vla {
     }
 
     fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
-        let (tokens, state) = (backend.array(inputs.tokens), backend.array(inputs.state));
-        let (one_each, rows) = (Rows::uniform(inputs.lengths.len(), 1), Rows::new(inputs.lengths));
+        let (stack, copies) = (backend.stack, if self.is_frozen { 1 } else { backend.stack });
+        let tokens = repeat(backend.array(inputs.tokens), copies);
+        let state = repeat(backend.array(inputs.state), stack);
+        let (one_each, rows) =
+            (Rows::uniform(stack * inputs.lengths.len(), 1), Rows::new(inputs.lengths.repeat(copies)));
         let prefix = move |ctx: &ForwardContext| self.language_model.begin(ctx, tokens.clone(), &rows);
-        let shared = self.is_frozen.then(|| prefix(&ForwardContext::frozen(backend)));
+        let shared = self.is_frozen.then(|| prefix(&ForwardContext::frozen(backend)).stacked(backend));
         let decoder = if self.state_in_expert { &self.expert.decoder } else { &self.language_model };
         Box::new(move |ctx| {
             let prefix = shared.clone().unwrap_or_else(|| prefix(&ctx));

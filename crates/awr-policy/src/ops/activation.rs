@@ -1,10 +1,11 @@
 //! SiLU and GELU, alone or as the gate of an MLP.
 
 use awr_kernels::{sigmoid, vectorised};
-use burn::tensor::{Tensor, activation};
+use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{
+    autodiff::{untracked, with_backward},
     backend::Backend,
     fused::{Array, record, rows_per_job},
 };
@@ -33,8 +34,7 @@ impl Backend {
     /// `f(x)`, times `up` if there is one.
     pub fn activate(&self, x: &Tensor<2>, up: Option<&Tensor<2>>, f: Activation) -> Tensor<2> {
         if self.is_gpu() {
-            let y = x.clone() * activation::sigmoid(x.clone() * (x.clone().square() * f.cubic + f.linear));
-            return up.into_iter().fold(y, |y, up| y * up.clone());
+            return plain(x, up, f);
         }
         let (input, factor) = (Array::of(x), up.map(Array::of));
         let width = input.width();
@@ -51,6 +51,22 @@ impl Backend {
             [Some(Array::new(dx, width)), dup]
         })
     }
+}
+
+fn plain(x: &Tensor<2>, up: Option<&Tensor<2>>, f: Activation) -> Tensor<2> {
+    let (input, factor) = (untracked(x), up.map(untracked));
+    // Past 80 the exponential would overflow, and the result is 0 already.
+    let gate = move |x: &Tensor<2>| {
+        ((x.clone() * (x.clone().square() * -f.cubic - f.linear)).clamp(-80., 80.).exp() + 1.).recip()
+    };
+    let y = factor.iter().fold(gate(&input) * input.clone(), |y, up| y * up.clone());
+    with_backward([Some(x), up], y, move |dy, _| {
+        let s = gate(&input);
+        let value = input.clone() * s.clone();
+        let slope = value.clone() * (s.clone() * -1. + 1.) * (input.square() * (3. * f.cubic) + f.linear) + s;
+        let dx = factor.iter().fold(slope * dy.clone(), |dx, up| dx * up.clone());
+        [Some(dx), factor.map(|_| value * dy)]
+    })
 }
 
 /// `f` of the inputs' elements.

@@ -1,5 +1,7 @@
 //! The arithmetic of gradient clipping and AdamW, as PyTorch has it.
 
+use std::collections::BTreeMap;
+
 use awr_kernels::{fold, vectorised};
 use burn::tensor::Tensor;
 use rayon::prelude::*;
@@ -12,8 +14,6 @@ use super::{
 /// The constants of one update.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamStep {
-    /// Multiplies the gradient.
-    pub clip: f32,
     pub betas: [f32; 2],
     /// One less each beta, subtracted before rounding.
     pub rates: [f32; 2],
@@ -27,12 +27,17 @@ pub struct AdamStep {
 }
 
 impl Backend {
-    /// The L2 norm of all the tensors together.
-    pub fn global_norm<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor<2>>) -> f32 {
+    /// [stack, 1]: the L2 norm of all of each weighting's tensors together.
+    pub fn global_norm<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor<2>>) -> Tensor<2> {
         if self.is_gpu() {
-            // One number comes back from the GPU, not one per tensor.
-            let squares = tensors.into_iter().map(|x| x.clone().square().sum()).collect();
-            return Tensor::cat(squares, 0).sum().sqrt().into_scalar();
+            // Tensors of one shape are squared and added in one kernel, and only their sum is reduced.
+            let mut by_shape = BTreeMap::<_, Vec<_>>::new();
+            tensors.into_iter().for_each(|x| by_shape.entry(x.dims()).or_default().push(x));
+            let by_row = by_shape.into_values().filter_map(|alike| {
+                let squares = alike.into_iter().map(|x| x.clone().square()).reduce(|sum, next| sum + next)?;
+                Some(squares.sum_dim(1).reshape([self.stack as i64, -1]))
+            });
+            return Tensor::cat(by_row.collect(), 1).sum_dim(1).sqrt();
         }
         let sum = |part: &[f32]| {
             f64::from(vectorised(
@@ -42,19 +47,28 @@ impl Backend {
         };
         // Added in order, so that the total does not depend on the threads.
         let sums = |x| Array::of(x).par_chunks(rows_per_job(1)).map(sum).collect::<Vec<_>>();
-        tensors.into_iter().flat_map(sums).sum::<f64>().sqrt() as f32
+        self.tensor(vec![tensors.into_iter().flat_map(sums).sum::<f64>().sqrt() as f32], 1)
     }
 
-    /// Takes and gives a parameter and its two moments.
-    pub fn adamw(&self, state: [Tensor<2>; 3], gradient: Tensor<2>, step: AdamStep) -> [Tensor<2>; 3] {
-        let AdamStep { clip, betas, rates, eps, keep, size, root_correction } = step;
+    /// Takes and gives a parameter and its two moments. `clip` is [stack, 1], and multiplies the gradient.
+    pub fn adamw(
+        &self,
+        state: [Tensor<2>; 3],
+        gradient: Tensor<2>,
+        clip: &Tensor<2>,
+        step: AdamStep,
+    ) -> [Tensor<2>; 3] {
+        let AdamStep { betas, rates, eps, keep, size, root_correction } = step;
         if self.is_gpu() {
-            let ([parameter, first, second], gradient) = (state, gradient * clip);
+            let (shape, by_weighting) = (gradient.dims(), |x: Tensor<2>| x.reshape([self.stack as i64, -1]));
+            let [parameter, first, second] = state.map(by_weighting);
+            let gradient = by_weighting(gradient) * clip.clone();
             let first = first * betas[0] + gradient.clone() * rates[0];
             let second = second * betas[1] + gradient.square() * rates[1];
             let change = first.clone() * size / (second.clone().sqrt() * root_correction + eps);
-            return [parameter * keep - change, first, second];
+            return [parameter * keep - change, first, second].map(|x| x.reshape(shape));
         }
+        let clip = Array::of(clip)[0];
         let (mut state, gradient, job) = (state.map(Array::take), Array::take(gradient), rows_per_job(1));
         let [parameter, first, second] = state.each_mut().map(|array| array.values_mut().par_chunks_mut(job));
         (parameter, first, second, gradient.par_chunks(job)).into_par_iter().for_each(|(p, m, v, g)| {

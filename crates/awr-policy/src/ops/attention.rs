@@ -1,18 +1,18 @@
 //! Grouped-query attention over keys that come in blocks, such as prefix, state and actions.
 //!
-//! The blocks stay apart, so that one can be shared by all weightings while the next takes a gradient.
+//! On the CPU the blocks stay apart, so that one can be shared by all weightings while the next takes a gradient.
 
 use std::ops::Range;
 
 use awr_kernels::{Heads, Matrix, Precision, Visible, exp, fold, vectorised};
-use burn::tensor::{Tensor, activation::softmax};
+use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{
     backend::Backend,
     fused::{Array, record},
     linear::pack_and_matmul,
-    rows::{HIDDEN, Rows},
+    rows::Rows,
 };
 
 const MAX_BLOCKS: usize = 3;
@@ -40,7 +40,7 @@ pub enum Mask {
 
 impl Mask {
     /// How many of the leading keys a query sees.
-    fn visible(self, query: usize, queries: usize, keys: usize) -> usize {
+    pub(super) fn visible(self, query: usize, queries: usize, keys: usize) -> usize {
         match self {
             Self::Full => keys,
             Self::Causal => keys - queries + query + 1,
@@ -75,42 +75,6 @@ impl Backend {
             let mut gradients = fused.backward(&dy, constant_blocks).into_iter();
             std::array::from_fn(|_| gradients.next().flatten())
         })
-    }
-
-    /// The whole batch at once, with each block padded to its longest sample.
-    fn plain_attention(
-        &self,
-        q: &Tensor<2>,
-        rows: &Rows,
-        keys: &[Keys],
-        heads: Heads,
-        mask: Mask,
-    ) -> Tensor<2> {
-        let paddings = keys.iter().map(|keys| (keys, keys.rows.padding(self)));
-        let k = Tensor::cat(paddings.clone().map(|(keys, padding)| padding.pad(keys.k.clone())).collect(), 1);
-        let v = Tensor::cat(paddings.clone().map(|(keys, padding)| padding.pad(keys.v.clone())).collect(), 1);
-        let hidden = Tensor::cat(paddings.map(|(_, padding)| padding.hidden.clone()).collect(), 1);
-        let q = rows.padding(self).pad(q.clone());
-        let ([samples, queries, width], [_, keys]) = (q.dims(), hidden.dims());
-
-        let mut hidden = hidden.reshape([samples, 1, 1, keys]);
-        if mask == Mask::Causal {
-            let later = Tensor::<2>::full([queries, keys], HIDDEN, &hidden.device());
-            hidden = hidden + later.triu(mask.visible(0, queries, keys) as i64).unsqueeze();
-        }
-        let by_head =
-            |x: Tensor<3>, tokens, count| x.reshape([samples, tokens, count, heads.dim]).swap_dims(1, 2);
-        // The heads of a group become rows, so that their keys need no copies.
-        let grouped = |x: Tensor<4>, width| {
-            x.reshape([samples, heads.key_value, heads.query / heads.key_value * queries, width])
-        };
-        let apart = |x: Tensor<4>, width| x.reshape([samples, heads.query, queries, width]);
-        let (k, v) = (by_head(k, keys, heads.key_value), by_head(v, keys, heads.key_value));
-        // A score rounded to `bf16` could be off by a good part of a nat.
-        let scores = apart(grouped(by_head(q, queries, heads.query), heads.dim).matmul(k.transpose()), keys);
-        let weights = softmax(scores / (heads.dim as f32).sqrt() + hidden, 3);
-        let mixed = apart(self.plain_matmul(grouped(weights, keys), v), heads.dim);
-        rows.padding(self).unpad(mixed.swap_dims(1, 2).reshape([samples, queries, width]))
     }
 }
 

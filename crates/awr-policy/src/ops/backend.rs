@@ -1,6 +1,13 @@
 //! A device, a precision, and the threads that drive them.
 
-use std::{panic::resume_unwind, sync::Arc, thread};
+use std::{
+    panic::resume_unwind,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+};
 
 use anyhow::{Result, ensure};
 use awr_core::{Array2, Compute, Precision, Role};
@@ -12,11 +19,18 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 #[cfg(feature = "cuda")]
 use super::cuda::open as cuda;
+#[cfg(feature = "gpu")]
+use super::wgpu::open as wgpu;
+
+/// How many tensors have been copied to the host.
+pub(super) static READS: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Debug)]
 pub struct Backend {
     device: Device,
     pub(super) precision: Precision,
+    /// How many weightings a pass holds.
+    pub stack: usize,
     /// A GPU's own thread, since burn keeps a stream of work per thread. `None` is the CPU's fused kernels.
     driver: Option<Arc<ThreadPool>>,
 }
@@ -27,6 +41,7 @@ impl Backend {
         let precision = compute.precision_of(role);
         let devices = match compute.device {
             awr_core::Device::Cpu => return Ok(vec![Self::cpu(precision)]),
+            awr_core::Device::Gpu => vec![wgpu()?.0],
             awr_core::Device::Rehearsal(gpus) => vec![Device::flex(); gpus],
             gpus => gpus.gpus().map(cuda).collect::<Result<_>>()?,
         };
@@ -35,13 +50,13 @@ impl Backend {
     }
 
     pub fn cpu(precision: Precision) -> Self {
-        Self { device: Device::flex(), precision, driver: None }
+        Self { device: Device::flex(), precision, stack: 1, driver: None }
     }
 
     /// Runs plain burn.
     pub fn gpu(device: Device, precision: Precision) -> Result<Self> {
         let driver = ThreadPoolBuilder::new().num_threads(1).stack_size(16 << 20).build()?;
-        Ok(Self { device, precision, driver: Some(Arc::new(driver)) })
+        Ok(Self { device, precision, stack: 1, driver: Some(Arc::new(driver)) })
     }
 
     pub fn is_gpu(&self) -> bool {
@@ -51,6 +66,11 @@ impl Backend {
     /// The same backend, with matmuls in `f32`.
     pub fn exact(&self) -> Self {
         Self { precision: Precision::F32, ..self.clone() }
+    }
+
+    /// The same backend, for as many of these weightings as it takes in one pass.
+    pub fn stacking(&self, weightings: usize) -> Self {
+        Self { stack: if self.is_gpu() { weightings.max(1) } else { 1 }, ..self.clone() }
     }
 
     /// The CPU packs a weight once for each direction.
@@ -143,14 +163,36 @@ impl Backend {
 
 /// Fails, with the remedy, if nothing can be trained on this device.
 pub fn check_device(device: awr_core::Device) -> Result<()> {
-    device.gpus().try_for_each(|index| cuda(index).map(drop))
+    Backend::all(Compute::new(device, None, Role::Training), Role::Training).map(drop)
+}
+
+/// In bytes, for `--device gpu`. `None` if it shares the computer's memory, or does not say.
+pub fn gpu_memory() -> Result<Option<u64>> {
+    Ok(wgpu()?.1)
+}
+
+/// All the rows, so many times over.
+pub fn repeat(x: Tensor<2>, times: usize) -> Tensor<2> {
+    if times == 1 { x } else { x.repeat_dim(0, times) }
+}
+
+/// [parts x rows, width] to [parts, rows, width].
+pub(super) fn split(x: Tensor<2>, parts: usize) -> Tensor<3> {
+    let [rows, width] = x.dims();
+    x.reshape([parts, rows / parts, width])
 }
 
 pub fn to_vec(tensor: &Tensor<2>) -> Vec<f32> {
+    READS.fetch_add(1, Ordering::Relaxed);
     tensor.try_to_vec_as().expect("a float tensor reads as f32")
 }
 
 #[cfg(not(feature = "cuda"))]
 fn cuda(_: usize) -> Result<Device> {
     anyhow::bail!("this awr was built without CUDA; build it with `scripts/cuda build`, or use the CPU")
+}
+
+#[cfg(not(feature = "gpu"))]
+fn wgpu() -> Result<(Device, Option<u64>)> {
+    anyhow::bail!("this awr was built without wgpu; build it with `--features gpu`, or use --device cpu")
 }

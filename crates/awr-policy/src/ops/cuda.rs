@@ -1,10 +1,12 @@
-//! Opens an NVIDIA GPU for burn, which compiles its kernels as it needs them.
+//! Opens an NVIDIA GPU for burn.
 
 use std::panic::catch_unwind;
 
 use anyhow::{Result, ensure};
-use burn::tensor::{DType, Device, DeviceType, Tensor};
+use burn::tensor::{DType, Device, DeviceType};
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
+
+use super::cubecl::runs_a_kernel;
 
 /// Proves that it runs a kernel.
 pub fn open(index: usize) -> Result<Device> {
@@ -23,12 +25,8 @@ pub fn open(index: usize) -> Result<Device> {
         "training compiles its kernels with the CUDA toolkit's headers, which are not here; install the CUDA 13 \
          toolkit, and set CUDA_PATH to the folder that has include/cuda_bf16.h"
     );
-    let launch = || {
-        let ones = Tensor::<1>::from_floats([1., 1.], &Device::cuda(index));
-        ones.cast(DType::BF16).sum().cast(DType::F32).into_scalar::<f32>()
-    };
     ensure!(
-        catch_unwind(launch).is_ok_and(|sum| sum == 2.),
+        runs_a_kernel(&Device::cuda(index), DType::BF16),
         "cuda:{index} cannot run burn's kernels; the driver, NVRTC and the headers in CUDA_PATH must all be CUDA 13's"
     );
     Ok(Device::cuda(index))

@@ -1,20 +1,14 @@
-//! Joins a CPU kernel and its backward pass to burn's autodiff graph.
+//! Tensors as the CPU's kernels take them.
 
-use std::{fmt, ops::Deref};
+use std::ops::Deref;
 
 use awr_kernels::{Matrix, vectorised};
 use burn::{
-    backend::{
-        Autodiff, Flex, TensorMetadata,
-        autodiff::{
-            checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
-            grads::Gradients,
-            ops::{Backward, Ops},
-        },
-        flex::FlexTensor,
-    },
+    backend::{Flex, TensorMetadata, flex::FlexTensor},
     tensor::{Tensor, TensorData},
 };
+
+use super::autodiff::with_backward;
 
 /// The values of a CPU tensor, row-major and shared with it.
 #[derive(Clone)]
@@ -27,11 +21,7 @@ impl Array {
 
     /// Unlike [`Array::of`], this leaves the array the only owner, so that it can change in place.
     pub fn take(tensor: Tensor<2>) -> Self {
-        Self::contiguous(tensor.without_autodiff().try_into_primitive::<Flex>().expect("a CPU tensor"))
-    }
-
-    fn contiguous(tensor: FlexTensor) -> Self {
-        Self(tensor.to_contiguous())
+        Self(tensor.without_autodiff().try_into_primitive::<Flex>().expect("a CPU tensor").to_contiguous())
     }
 
     pub fn new(values: Vec<f32>, width: usize) -> Self {
@@ -89,51 +79,13 @@ pub fn column_sums(values: &[f32], width: usize) -> Vec<f32> {
     sums
 }
 
-/// Makes `output` a function of `inputs`, of which some may be absent.
-///
-/// `backward` takes the output's gradient and which inputs need theirs, and gives at least those.
+/// [`with_backward`], for a CPU kernel.
 pub fn record<const N: usize>(
     inputs: [Option<&Tensor<2>>; N],
     output: Array,
     backward: impl FnOnce(Array, [bool; N]) -> [Option<Array>; N] + Send + 'static,
 ) -> Tensor<2> {
-    let needed = inputs.map(|input| input.is_some_and(Tensor::is_tracked));
-    let Some(stand_in) = inputs.into_iter().flatten().find(|input| input.is_tracked()) else {
-        return output.into_tensor();
-    };
-    // The graph wants a parent in every place; one that is named twice gets its gradient once.
-    let parents = std::array::from_fn(|i| {
-        let parent = inputs[i].filter(|_| needed[i]).unwrap_or(stand_in).clone();
-        parent.try_into_primitive::<Autodiff<Flex>>().expect("a CPU tensor").node()
-    });
-    let step = Step { needed, backward: Box::new(backward) };
-    let prepared = step.prepare::<NoCheckpointing>(parents).compute_bound();
-    Tensor::from_primitive::<Autodiff<Flex>>(prepared.stateless(output.0))
-}
-
-type BackwardFn<const N: usize> = dyn FnOnce(Array, [bool; N]) -> [Option<Array>; N] + Send;
-
-struct Step<const N: usize> {
-    needed: [bool; N],
-    backward: Box<BackwardFn<N>>,
-}
-
-impl<const N: usize> fmt::Debug for Step<N> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("fused kernel")
-    }
-}
-
-impl<const N: usize> Backward<Flex, N> for Step<N> {
-    type State = ();
-
-    fn backward(self, ops: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let of_output = Array::contiguous(gradients.consume::<Flex>(&ops.node));
-        let of_inputs = (self.backward)(of_output, self.needed);
-        for ((parent, gradient), needed) in ops.parents.into_iter().zip(of_inputs).zip(self.needed) {
-            if let Some(parent) = parent.filter(|_| needed) {
-                gradients.register::<Flex>(parent.id, gradient.expect("a needed gradient").0);
-            }
-        }
-    }
+    with_backward(inputs, output.into_tensor(), |dy, needed| {
+        backward(Array::take(dy), needed).map(|gradient| gradient.map(Array::into_tensor))
+    })
 }

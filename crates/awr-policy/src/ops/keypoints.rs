@@ -18,25 +18,28 @@ fn grid(side: usize) -> Vec<[f32; 2]> {
 
 impl Backend {
     /// `features` is [samples, cameras x side² x channels], and `weight` is [cameras x keypoints, channels].
+    /// The weightings of a stack share the features.
     ///
     /// A keypoint's heat map is `h = features weightᵀ`. The result has, for each camera, every keypoint's expected x
     /// under `softmax(h)`, then every y, then every `log mean exp(h)`, which tells whether it is in view at all.
     pub fn keypoints(&self, features: &Tensor<2>, weight: &Tensor<2>, cameras: usize) -> Tensor<2> {
         let ([samples, width], [rows, channels]) = (features.dims(), weight.dims());
+        let (stack, rows) = (self.stack, rows / self.stack);
         let (points, cells) = (rows / cameras, width / cameras / channels);
         let grid = grid(cells.isqrt());
         if self.is_gpu() {
-            let x = features.clone().reshape([samples, cameras, cells, channels]);
-            let h = self.plain_matmul(weight.clone().reshape([1, cameras, points, channels]), x.transpose());
-            let top = h.clone().detach().max_dim(3);
+            let x = features.clone().reshape([1, samples, cameras, cells, channels]);
+            let h = self
+                .plain_matmul(weight.clone().reshape([stack, 1, cameras, points, channels]), x.transpose());
+            let top = h.clone().detach().max_dim(4);
             let heat = (h - top.clone()).exp();
-            let total = heat.clone().sum_dim(3);
+            let total = heat.clone().sum_dim(4);
             let expected = |axis: usize| {
                 let places = self.tensor(grid.iter().map(|cell| cell[axis]).collect(), cells);
-                (heat.clone() * places.reshape([1, 1, 1, cells])).sum_dim(3) / total.clone()
+                (heat.clone() * places.reshape([1, 1, 1, 1, cells])).sum_dim(4) / total.clone()
             };
             let parts = vec![expected(0), expected(1), (total.clone() / cells as f32).log() + top];
-            return Tensor::cat(parts, 2).reshape([samples, 3 * rows]);
+            return Tensor::cat(parts, 3).reshape([stack * samples, 3 * rows]);
         }
 
         let (x, w, precision) = (Array::of(features), Array::of(weight), self.precision);

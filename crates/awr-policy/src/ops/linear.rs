@@ -6,7 +6,8 @@ use awr_kernels::{Epilogue, Matrix as Operand, Packed, Precision, matmul};
 use burn::tensor::Tensor;
 
 use super::{
-    backend::Backend,
+    autodiff::{untracked, with_backward},
+    backend::{Backend, split},
     fused::{Array, record},
 };
 
@@ -55,14 +56,29 @@ impl Backend {
         if !self.is_gpu() {
             return fused(x, weight, bias, residual, self.precision);
         }
-        let weight = match weight {
-            Matrix::Trained(weight) => weight.clone(),
-            Matrix::Frozen(w) => {
-                w.plain.get_or_init(|| self.round(self.tensor((w.read)(), w.inputs))).clone()
-            }
+        let (trained, w) = match weight {
+            Matrix::Trained(weight) => (Some(weight), self.round(split(untracked(weight), self.stack))),
+            Matrix::Frozen(w) => (
+                None,
+                split(w.plain.get_or_init(|| self.round(self.tensor((w.read)(), w.inputs))).clone(), 1),
+            ),
         };
-        let y = self.plain_matmul(x.clone(), weight.transpose());
-        [bias, residual].into_iter().flatten().fold(y, |y, term| y + term.clone())
+        let (backend, [parts, ..]) = (self.clone(), w.dims());
+        let input = self.round(split(untracked(x), parts));
+        let mut y: Tensor<2> = self.plain_matmul(input.clone(), w.clone().transpose()).flatten(0, 1);
+        if let Some(bias) = bias {
+            y = (split(y, self.stack) + split(untracked(bias), self.stack)).flatten(0, 1);
+        }
+        let (y, input) =
+            (residual.into_iter().fold(y, |y, term| y + untracked(term)), trained.map(|_| input));
+        with_backward([Some(x), trained, bias, residual], y, move |dy, [of_x, of_w, of_bias, _]| {
+            let rounded = backend.round(split(dy.clone(), parts));
+            let dx = of_x.then(|| backend.plain_matmul(rounded.clone(), w));
+            let dw = input.filter(|_| of_w).map(|input| backend.plain_matmul(rounded.transpose(), input));
+            let dbias = of_bias.then(|| split(dy.clone(), backend.stack).sum_dim(1));
+            let [dx, dw, dbias] = [dx, dw, dbias].map(|gradient| gradient.map(|it| it.flatten(0, 1)));
+            [dx, dw, dbias, Some(dy)]
+        })
     }
 }
 

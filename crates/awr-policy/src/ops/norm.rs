@@ -5,7 +5,8 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{
-    backend::Backend,
+    autodiff::{untracked, with_backward},
+    backend::{Backend, split},
     fused::{Array, column_sums, record, rows_per_job},
 };
 
@@ -20,9 +21,7 @@ impl Backend {
     /// `(x - mean) / deviation * (offset + weight) + bias`, where the mean is zero unless there is a bias.
     pub fn norm(&self, x: &Tensor<2>, weight: &Tensor<2>, bias: Option<&Tensor<2>>, norm: Norm) -> Tensor<2> {
         if self.is_gpu() {
-            let x = if bias.is_some() { x.clone() - x.clone().mean_dim(1) } else { x.clone() };
-            let y = x.clone() / (x.square().mean_dim(1) + norm.eps).sqrt() * (weight.clone() + norm.offset);
-            return bias.into_iter().fold(y, |y, bias| y + bias.clone());
+            return plain(x, weight, bias, norm);
         }
         let input = Array::of(x);
         let gain: Vec<f32> = Array::of(weight).iter().map(|weight| weight + norm.offset).collect();
@@ -36,6 +35,29 @@ impl Backend {
             [Some(Array::new(dx, width)), Some(Array::new(dgain, width)), of_bias.then(|| dy.column_sums())]
         })
     }
+}
+
+fn plain(x: &Tensor<2>, weight: &Tensor<2>, bias: Option<&Tensor<2>>, norm: Norm) -> Tensor<2> {
+    let ([parts, _], centred) = (weight.dims(), bias.is_some());
+    let centre = move |x: Tensor<2>| if centred { x.clone() - x.mean_dim(1) } else { x };
+    let (input, weights) = (centre(untracked(x)), split(untracked(weight), parts));
+    let gain = if norm.offset == 0. { weights } else { weights + norm.offset };
+    // Broadcast first, its root is taken in the kernel that divides by it.
+    let (variance, input) = (split(input.clone().square().mean_dim(1), parts), split(input, parts));
+    let variance = variance.expand(input.shape());
+    let deviation = move || (variance.clone() + norm.eps).sqrt();
+    let z = input / deviation();
+    let y = bias.into_iter().fold(z.clone() * gain.clone(), |y, bias| y + split(untracked(bias), parts));
+    with_backward([Some(x), Some(weight), bias], y.flatten(0, 1), move |dy, [of_x, of_weight, of_bias]| {
+        let dy = split(dy, parts);
+        let dx = of_x.then(|| {
+            let dz = dy.clone() * gain;
+            let along = (dz.clone() * z.clone()).mean_dim(2);
+            centre(((dz - z.clone() * along) / deviation()).flatten(0, 1))
+        });
+        let dgain = of_weight.then(|| (dy.clone() * z).sum_dim(1).flatten(0, 1));
+        [dx, dgain, of_bias.then(|| dy.sum_dim(1).flatten(0, 1))]
+    })
 }
 
 /// With `z` the normalised row and `dz = dy gain`: `dx = (dz - mean(dz) - z mean(dz z)) / deviation`.

@@ -1,8 +1,9 @@
 //! Rotary positions, pairing the two halves of each head.
 
-use burn::tensor::Tensor;
+use burn::tensor::{Int, Tensor};
 
 use super::{
+    autodiff::{untracked, with_backward},
     backend::Backend,
     fused::{Array, record},
 };
@@ -17,11 +18,14 @@ pub struct Rope {
     sin: Vec<f32>,
 }
 
-/// Cosines and sines for each row of a tensor, [rows, head width / 2].
+/// Cosines and sines for each row of a tensor: [rows, head width / 2], or for a GPU [rows, head width] with the
+/// first half's sines negated.
 #[derive(Clone)]
 pub struct Angles {
     cos: Tensor<2>,
     sin: Tensor<2>,
+    /// For a GPU, the place in a head that each is paired with.
+    partners: Option<Tensor<1, Int>>,
 }
 
 impl Rope {
@@ -33,26 +37,39 @@ impl Rope {
     }
 
     pub fn angles(&self, backend: &Backend, positions: impl Iterator<Item = usize>) -> Angles {
-        let (mut cos, mut sin) = (Vec::new(), Vec::new());
+        let (mut cos, mut sin, half) = (Vec::new(), Vec::new(), self.half);
+        let signs: &[f32] = if backend.is_gpu() { &[-1., 1.] } else { &[1.] };
         for position in positions {
-            cos.extend_from_slice(&self.cos[position * self.half..][..self.half]);
-            sin.extend_from_slice(&self.sin[position * self.half..][..self.half]);
+            for sign in signs {
+                cos.extend_from_slice(&self.cos[position * half..][..half]);
+                sin.extend(self.sin[position * half..][..half].iter().map(|sin| sign * sin));
+            }
         }
-        Angles { cos: backend.tensor(cos, self.half), sin: backend.tensor(sin, self.half) }
+        let [cos, sin] = [cos, sin].map(|table| backend.tensor(table, signs.len() * half));
+        Angles {
+            cos,
+            sin,
+            partners: backend.is_gpu().then(|| backend.indices((half..2 * half).chain(0..half))),
+        }
     }
 }
 
 impl Backend {
     pub fn rope(&self, x: &Tensor<2>, angles: &Angles) -> Tensor<2> {
-        let ([rows, width], [_, half]) = (x.dims(), angles.cos.dims());
-        let heads = width / (2 * half);
-        if self.is_gpu() {
-            let [cos, sin] = [&angles.cos, &angles.sin].map(|table| table.clone().reshape([rows, 1, half]));
-            let x = x.clone().reshape([rows, heads, 2 * half]);
-            let (a, b) = (x.clone().narrow(2, 0, half), x.narrow(2, half, half));
-            let halves = vec![a.clone() * cos.clone() - b.clone() * sin.clone(), b * cos + a * sin];
-            return Tensor::cat(halves, 2).reshape([rows, width]);
+        let [rows, width] = x.dims();
+        if let Angles { cos, sin, partners: Some(partners) } = angles.clone() {
+            let [dim] = partners.dims();
+            let [cos, sin] = [cos, sin].map(|table| table.reshape([rows, 1, dim]));
+            let turn = move |x: Tensor<2>, direction: f32| {
+                let x = x.reshape([rows, width / dim, dim]);
+                let turned =
+                    x.clone().select(2, partners.clone()) * sin.clone() * direction + x * cos.clone();
+                turned.reshape([rows, width])
+            };
+            return with_backward([Some(x)], turn(untracked(x), 1.), move |dy, _| [Some(turn(dy, -1.))]);
         }
+        let [_, half] = angles.cos.dims();
+        let heads = width / (2 * half);
         let (mut y, cos, sin) = (Array::of(x), Array::of(&angles.cos), Array::of(&angles.sin));
         awr_kernels::rope(y.values_mut(), heads, 2 * half, &cos, &sin);
         record([Some(x)], y, move |mut dy, _| {

@@ -7,7 +7,7 @@ use std::{
 
 use burn::tensor::{Int, Tensor};
 
-use super::backend::Backend;
+use super::backend::{Backend, repeat};
 
 /// Added to the score of a key that is not to be seen.
 pub(super) const HIDDEN: f32 = -1e30;
@@ -22,6 +22,8 @@ pub struct Rows {
 pub(super) struct Padding {
     /// [samples, longest]: 0 for a real row, and [`HIDDEN`] for padding.
     pub hidden: Tensor<2>,
+    /// What is added to the scores of the one group of causal queries that reads these rows.
+    pub causal: OnceLock<Tensor<2>>,
     /// The rows to take for padding and for its inverse, unless no sample is short.
     moves: Option<[Tensor<1, Int>; 2]>,
 }
@@ -38,6 +40,22 @@ impl Rows {
 
     pub fn uniform(samples: usize, length: usize) -> Self {
         Self::new(std::iter::repeat_n(length, samples))
+    }
+
+    /// Each sample's rows in all the blocks, with their padding.
+    pub(super) fn joined<'a>(backend: &Backend, blocks: impl Iterator<Item = &'a Self>) -> Self {
+        Self::masked(Tensor::cat(blocks.map(|rows| rows.padding(backend).hidden.clone()).collect(), 1))
+    }
+
+    /// For [joined](Backend::join) keys, once for each weighting of a stack.
+    pub fn stacked(&self, backend: &Backend) -> Self {
+        Self::masked(repeat(self.padding(backend).hidden.clone(), backend.stack))
+    }
+
+    fn masked(hidden: Tensor<2>) -> Self {
+        let [samples, longest] = hidden.dims();
+        let padding = Padding { hidden, causal: OnceLock::new(), moves: None };
+        Self { padding: Arc::new(padding.into()), ..Self::uniform(samples, longest) }
     }
 
     pub fn samples(&self) -> usize {
@@ -61,12 +79,16 @@ impl Rows {
                     places.clone().enumerate().filter(|(_, (row, end))| row < end).map(|(place, _)| place);
                 [backend.indices(places.map(|(row, end)| row.min(end - 1))), backend.indices(real)]
             });
-            Padding { hidden: backend.tensor(hidden, longest), moves }
+            Padding { hidden: backend.tensor(hidden, longest), causal: OnceLock::new(), moves }
         })
     }
 }
 
 impl Padding {
+    pub fn is_rectangle(&self) -> bool {
+        self.moves.is_none()
+    }
+
     /// [rows, width] to [samples, longest, width].
     pub fn pad(&self, x: Tensor<2>) -> Tensor<3> {
         let ([samples, longest], [_, width]) = (self.hidden.dims(), x.dims());

@@ -1,4 +1,4 @@
-//! Each fused kernel, and its backward pass, against plain burn.
+//! Each fused kernel against plain burn, and their backward passes against finite differences.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ fn noise(backend: &Backend, [rows, width]: [usize; 2], seed: usize) -> Tensor<2>
 fn assert_close(got: &Tensor<2>, want: &Tensor<2>, what: &str) {
     assert_eq!(got.dims(), want.dims(), "{what}");
     let [_, plain] = fused_and_plain();
-    let error = plain.global_norm([&(got.clone() - want.clone())]) / plain.global_norm([want]);
+    let error = to_vec(&(plain.global_norm([&(got.clone() - want.clone())]) / plain.global_norm([want])))[0];
     assert!(error < 1e-5, "{what} is off by {error}");
 }
 
@@ -35,7 +35,18 @@ fn check(shapes: &[[usize; 2]], constant: &[usize], op: impl Fn(&Backend, &[Tens
         let inputs: Vec<_> = shapes.iter().enumerate().map(input).collect();
         let y = op(&backend, &inputs);
         let gradients = (y.clone() * noise(&backend, y.dims(), 99)).sum().backward();
-        let gradients = inputs.iter().filter_map(|x| x.grad(&gradients));
+        let gradients = Vec::from_iter(inputs.iter().filter_map(|x| x.grad(&gradients)));
+        for (i, gradient) in (0..shapes.len()).filter(|i| !constant.contains(i)).zip(&gradients) {
+            // Along the gradient, the slope is its length.
+            let length = to_vec(&backend.global_norm([gradient]))[0];
+            let [before, after] = [-0.05, 0.05].map(|step| {
+                let mut moved = Vec::from_iter(inputs.iter().map(|x| x.clone().without_autodiff()));
+                moved[i] = moved[i].clone() + gradient.clone() * (step / length);
+                op(&backend, &moved)
+            });
+            let slope: f32 = ((after - before) * noise(&backend, y.dims(), 99) / 0.1).sum().into_scalar();
+            assert!((slope / length - 1.).abs() < 0.01, "input {i} has the slope {slope}, not {length}");
+        }
         [y.without_autodiff()].into_iter().chain(gradients).collect::<Vec<_>>()
     });
     assert_eq!([got.len(), want.len()], [1 + shapes.len() - constant.len(); 2]);
@@ -118,7 +129,6 @@ fn attention_over_ragged_blocks() {
 #[test]
 fn adamw() {
     let step = AdamStep {
-        clip: 0.5,
         betas: [0.9, 0.95],
         rates: [0.1, 0.05],
         eps: 0.01,
@@ -129,8 +139,8 @@ fn adamw() {
     let [got, want] = fused_and_plain().map(|backend| {
         let [parameter, first, second, gradient] = [0, 1, 2, 3].map(|seed| noise(&backend, [500, 75], seed));
         (
-            backend.global_norm([&gradient, &first]),
-            backend.adamw([parameter, first, second.abs()], gradient, step),
+            to_vec(&backend.global_norm([&gradient, &first]))[0],
+            backend.adamw([parameter, first, second.abs()], gradient, &backend.tensor(vec![0.5], 1), step),
         )
     });
     assert!((got.0 / want.0 - 1.).abs() < 1e-5);

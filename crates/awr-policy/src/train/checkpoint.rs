@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    learner::Learner,
+    learner::{Learner, State},
     record::{Record, Resumed, checksum},
     trainer::Trainer,
 };
@@ -93,12 +93,13 @@ impl Trainer {
             records.insert(owner.clone(), self.record(learner));
             entries
                 .push((format!("{owner}/{FRAME_WEIGHTS}"), Entry::new(&[weights.len()], || weights.clone())));
-            for (i, parameter) in self.layout.parameters.iter().enumerate() {
+            let State { parameters, moments } = learner.state();
+            for ((parameter, value), moments) in self.layout.parameters.iter().zip(parameters).zip(moments) {
                 let name = format!("{owner}/{}", parameter.name);
-                let moments = MOMENTS.iter().zip(learner.moments[i].iter().flatten());
+                let moments = MOMENTS.iter().zip(moments.into_iter().flatten());
                 let moments = moments.map(|(kind, moment)| (format!("{name}/{kind}"), moment));
-                let tensors = moments.chain([(name.clone(), &learner.parameters[i])]);
-                entries.extend(tensors.map(|(name, it)| (name, Entry::new(&it.dims(), move || to_vec(it)))));
+                let tensors = moments.chain([(name.clone(), value)]);
+                entries.extend(tensors.map(|(name, it)| (name, Entry::new(&it.dims(), move || to_vec(&it)))));
             }
         }
         let header = json!({"format_version": FORMAT_VERSION, "weightings": records});
@@ -130,15 +131,16 @@ impl Trainer {
     }
 
     fn read_tensors(&self, file: &Reader, backend: &Backend, learner: &mut Learner) -> Result<()> {
-        for (i, parameter) in self.layout.parameters.iter().enumerate() {
-            let (name, shape) =
-                (format!("{}/{}", learner.weighting.name, parameter.name), learner.parameters[i].dims());
+        let mut state = State::default();
+        for (parameter, value) in self.layout.parameters.iter().zip(learner.parameters()) {
+            let (name, shape) = (format!("{}/{}", learner.weighting.name, parameter.name), value.dims());
             let read =
                 |name: &str| anyhow::Ok(backend.tensor(file.get_shaped(name, &shape)?.values()?, shape[1]));
             let [first, second] = MOMENTS.map(|kind| format!("{name}/{kind}"));
-            learner.parameters[i] = read(&name)?;
-            learner.moments[i] = if file.has(&first) { Some([read(&first)?, read(&second)?]) } else { None };
+            state.parameters.push(read(&name)?);
+            state.moments.push(if file.has(&first) { Some([read(&first)?, read(&second)?]) } else { None });
         }
+        learner.set_state(state);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     examples::Images,
-    trainer::{Trainer, WeightingStep, update},
+    trainer::{Trainer, update},
 };
 
 /// What the trial's pass may hold on a CPU. That bounds its time too.
@@ -29,7 +29,7 @@ impl Trainer {
     /// The time comes from a short trial, which changes nothing. The trial needs up to
     /// [`Trainer::memory_bytes`], so see first that there is that much.
     pub fn estimate(&self) -> Result<Estimate> {
-        let export = self.layout.file_bytes(&self.learners()[0].parameters)?;
+        let export = self.layout.file_bytes(&self.learners()[0].parameters())?;
         let start = if self.start.init.is_some() { export } else { 0 };
         let disk_bytes = (start + self.learners().len() * (export + 2 * 3 * self.parameter_bytes())) as u64;
         let (seconds_per_step, memory_bytes) = (self.time_a_step()?, self.memory_bytes());
@@ -82,16 +82,15 @@ impl Trainer {
         while rounds < 3 || began.elapsed().as_secs_f64() < 0.1 {
             let mut clock = Instant::now();
             let mut lap = || {
-                self.backends[0].wait()?;
+                self.wait()?;
                 anyhow::Ok(std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64())
             };
             self.gradients(&self.copies(&[]), batch.clone());
             let shared = lap()?;
             let gradients = self.gradients(&learners, batch.clone());
             let own = (lap()? - shared).max(0.);
-            let step = |measured: &WeightingStep| self.optimizer.step(0, measured.gradient_norm);
-            let steps: Vec<_> = self.measure(&gradients).iter().map(step).collect();
-            update(&self.backends, &mut learners, gradients, &steps);
+            let measured = self.measure(&gradients, tried);
+            update(&self.backends, &mut learners, gradients, &measured, &self.optimizer);
             let passes = (loading + shared + own * more) * settings.batch_size as f64 / samples as f64;
             fastest = fastest.min(passes + lap()? * more);
             rounds += 1;

@@ -101,7 +101,7 @@ impl Examples {
         self.chunking.knots() * self.padded_width
     }
 
-    /// For some of a batch's samples, once for each noise draw.
+    /// For some of a batch's samples, once for each noise draw and each weighting of a stack.
     pub fn targets(&self, backend: &Backend, batch: &Batch, samples: Range<usize>) -> Targets {
         let (joints, len) = (self.data.action.width, self.chunk_len());
         let valid_values = |frame: &Frame| frame.valid_steps(self.chunking) * joints;
@@ -113,8 +113,13 @@ impl Examples {
         }
         let (size, draws) = (batch.frames.len(), batch.times.len() / batch.frames.len());
         let padded = |values| {
-            backend
-                .tensor(Array2 { width: joints, values }.padded(self.padded_width).values.repeat(draws), len)
+            backend.tensor(
+                Array2 { width: joints, values }
+                    .padded(self.padded_width)
+                    .values
+                    .repeat(draws * backend.stack),
+                len,
+            )
         };
         let drawn = |all: &[f32], width: usize| {
             Vec::from_iter(
@@ -122,6 +127,7 @@ impl Examples {
                     .flat_map(|draw| &draw[samples.start * width..samples.end * width])
                     .copied(),
             )
+            .repeat(backend.stack)
         };
         Targets {
             actions: padded(actions),

@@ -15,7 +15,7 @@ use crate::{
 impl Trainer {
     /// Writes one weighting's policy as it is now. Whatever was at `path` stays until the new folder is whole.
     pub fn export(&self, weighting: usize, path: &Path) -> Result<()> {
-        let parameters = &self.learners()[weighting].parameters;
+        let parameters = &self.learners()[weighting].parameters();
         folder::write(path, &self.config, self.examples.normalizer()?, &self.layout, parameters)
     }
 

@@ -40,7 +40,7 @@ pub struct RunSettings {
     pub steps: usize,
     pub batch_size: usize,
     pub micro_batch_size: usize,
-    /// Whether the passes are small enough for all weightings to make theirs at once.
+    /// Whether all weightings make their passes at once, as on a GPU they always do.
     pub side_by_side: bool,
     pub seed: u64,
 }
@@ -67,9 +67,10 @@ impl RunSettings {
         let (backend, share) = (&backends[0], batch_size.div_ceil(backends.len()));
         let room = train.gpu_bytes.map_or(CPU_PASS_BYTES, |free| free as usize / 2);
         let fitting = (room / (backend.bytes_per_activation() * sizes.floats_per_sample)).max(1);
-        let even = share.div_ceil(share.div_ceil(fitting));
+        let each = if backend.is_gpu() { (fitting / weightings).max(1) } else { fitting };
+        let even = share.div_ceil(share.div_ceil(each));
         let micro_batch_size = train.micro_batch_size.unwrap_or(even).min(share);
-        let side_by_side = !backend.is_gpu() && micro_batch_size * weightings <= fitting;
+        let side_by_side = backend.is_gpu() || micro_batch_size * weightings <= fitting;
         Ok(Self { steps, batch_size, micro_batch_size, side_by_side, seed: train.seed })
     }
 

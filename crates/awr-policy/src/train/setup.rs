@@ -80,7 +80,7 @@ impl Trainer {
             ),
             optimizer: policy.optimizer.for_run_of(settings.steps),
             start: start.clone(),
-            start_checksum: checksum(learners[0][0].parameters.iter().map(to_vec)),
+            start_checksum: checksum(learners[0][0].parameters().iter().map(to_vec)),
             frozen_checksum: checksum(layout.frozen_rows()?),
             loaded: None,
             backends,

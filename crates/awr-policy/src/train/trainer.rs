@@ -17,7 +17,7 @@ use crate::{
     config::PolicyConfig,
     data::Weighting,
     network::{Inputs, Network},
-    ops::{AdamStep, Backend, to_vec},
+    ops::{Backend, to_vec},
     optimizer::Optimizer,
     parameters::Layout,
 };
@@ -44,7 +44,7 @@ pub struct LoadedBatch {
     shares: Vec<Vec<(Range<usize>, Inputs)>>,
 }
 
-/// A value for each GPU and weighting. The CPU counts as one GPU. GPUs hold copies that stay equal.
+/// For each GPU, a value for each weighting or stack. The CPU counts as one GPU. GPUs hold copies that stay equal.
 pub type ByGpu<T> = Vec<Vec<T>>;
 
 pub struct Trainer {
@@ -77,8 +77,9 @@ impl Trainer {
         let (gradients, next) =
             rayon::join(|| self.gradients(&self.copies(&due), loaded), || self.load(next, Images::Real));
 
-        let (mut weightings, mut updates) = (vec![None; self.learners().len()], Vec::new());
-        for (&i, measured) in due.iter().zip(self.measure(&gradients)) {
+        let (mut weightings, measured) =
+            (vec![None; self.learners().len()], self.measure(&gradients, due.len()));
+        for (&i, &measured) in due.iter().zip(&measured) {
             ensure!(
                 measured.loss.is_finite() && measured.gradient_norm.is_finite(),
                 "{}'s loss or gradient is not finite at step {}; lower optimizer_lr",
@@ -86,41 +87,45 @@ impl Trainer {
                 step + 1
             );
             weightings[i] = Some(measured);
-            updates.push(self.optimizer.step(step, measured.gradient_norm));
         }
-        update(&self.backends, &mut self.learners, gradients, &updates);
+        update(&self.backends, &mut self.learners, gradients, &measured, &self.optimizer);
         // A batch that failed to load is tried again, and reported, at its own step.
         self.loaded = next.ok();
         Ok(Step { learning_rate: self.optimizer.learning_rate(step), weightings })
     }
 
-    /// Each learner's gradient for the whole batch.
+    /// Each stack's gradient for the whole batch.
     pub(super) fn gradients(&self, learners: &[Vec<Learner>], loaded: LoadedBatch) -> ByGpu<Gradient> {
         let (batch, per_job) = (&loaded.batch, self.settings.weightings_per_job());
         let gpus = self.networks.iter().zip(learners).zip(loaded.shares);
         let mut gradients = Backend::run_each(&self.backends, gpus, |backend, ((network, own), share)| {
-            let mut sums: Vec<_> = own.iter().map(|_| Gradient::default()).collect();
+            let backend = &backend.stacking(own.len());
+            let mut sums: Vec<_> = own.chunks(backend.stack).map(|_| Gradient::default()).collect();
             for (samples, inputs) in share {
                 let (conditioning, rows) = (network.observe(backend, inputs), &batch.rows[samples.clone()]);
                 let targets = self.examples.targets(backend, batch, samples);
-                (&mut sums, own).into_par_iter().with_min_len(per_job).for_each(|(sum, learner)| {
-                    sum.add(learner.gradient(backend, &self.layout, &conditioning, &targets, rows))
+                let stacks = (&mut sums, own.par_chunks(backend.stack)).into_par_iter().with_min_len(per_job);
+                stacks.for_each(|(sum, stack)| {
+                    sum.add(Gradient::new(stack, backend, &self.layout, &conditioning, &targets, rows))
                 });
             }
             sums
         });
-        let parts = gradients.iter_mut().map(|own| own.iter_mut().flat_map(|it| &mut it.parts).collect());
+        let parts = gradients.iter_mut().map(|own| own.iter_mut().flat_map(Gradient::tensors).collect());
         Backend::sum_across(&self.backends, parts.collect());
         gradients
     }
 
-    pub(super) fn measure(&self, gradients: &ByGpu<Gradient>) -> Vec<WeightingStep> {
-        let backend = &self.backends[0];
-        let measure = |(weighting, gradient): (usize, &Gradient)| WeightingStep {
-            loss: gradients.iter().map(|weightings| weightings[weighting].loss).sum(),
-            gradient_norm: gradient.norm(backend),
-        };
-        backend.run(|| gradients[0].par_iter().enumerate().map(measure).collect())
+    /// The one time in a step that a GPU is waited for.
+    pub(super) fn measure(&self, gradients: &ByGpu<Gradient>, weightings: usize) -> Vec<WeightingStep> {
+        let backend = &self.backends[0].stacking(weightings);
+        let rows: Vec<f32> = backend
+            .run(|| gradients[0].par_iter().flat_map_iter(|it| to_vec(&it.norm_and_loss(backend))).collect());
+        rows.as_chunks()
+            .0
+            .iter()
+            .map(|&[gradient_norm, loss]| WeightingStep { loss, gradient_norm })
+            .collect()
     }
 
     /// Shares a batch evenly among the GPUs, and reads its observations.
@@ -169,6 +174,11 @@ impl Trainer {
         Ok(named.filter_map(|(parameter, part)| Some((parameter.name.clone(), to_vec(&part?)))).collect())
     }
 
+    /// Waits until the device has done all that it was given.
+    pub fn wait(&self) -> Result<()> {
+        self.backends.iter().try_for_each(Backend::wait)
+    }
+
     pub fn steps(&self) -> usize {
         self.settings.steps
     }
@@ -209,18 +219,22 @@ fn fewest_steps(learners: &[Learner]) -> usize {
     learners.iter().map(|learner| learner.steps_done).min().unwrap_or(0)
 }
 
-/// Of the learners that are furthest behind, with a gradient and one of `steps` for each of them.
+/// Of the learners that are furthest behind, which are those that were `measured`.
 pub fn update(
     backends: &[Backend],
     learners: &mut ByGpu<Learner>,
     gradients: ByGpu<Gradient>,
-    steps: &[AdamStep],
+    measured: &[WeightingStep],
+    optimizer: &Optimizer,
 ) {
+    let clips = Vec::from_iter(measured.iter().map(|it| optimizer.clip(it.gradient_norm)));
     Backend::run_each(backends, learners.iter_mut().zip(gradients), |backend, (learners, gradients)| {
-        let behind = fewest_steps(learners);
-        let due = Vec::from_iter(learners.iter_mut().filter(|learner| learner.steps_done == behind));
-        (due, gradients, steps)
+        let (behind, backend) = (fewest_steps(learners), &backend.stacking(clips.len()));
+        let mut due = Vec::from_iter(learners.iter_mut().filter(|learner| learner.steps_done == behind));
+        (due.par_chunks_mut(backend.stack), gradients, clips.par_chunks(backend.stack))
             .into_par_iter()
-            .for_each(|(learner, gradient, step)| learner.update(backend, gradient, *step));
+            .for_each(|(stack, gradient, clips)| {
+                Learner::update(stack, backend, gradient, clips, optimizer.step(behind))
+            });
     });
 }

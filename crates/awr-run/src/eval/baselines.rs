@@ -38,7 +38,12 @@ pub fn clock(subjects: &Subjects) -> Vec<Reading> {
 /// The cosine between calibration's image features of a frame and of the last frame shown.
 pub fn similarity(subjects: &Subjects) -> Result<Vec<Reading>> {
     let Subjects { run, scoring, episodes, .. } = *subjects;
-    let cache = FeatureCache::of_camera(run, scoring, &scoring.camera, episodes)?;
+    let cache = FeatureCache::of_camera(
+        run,
+        FeatureCache::calibration_encoder(run, scoring)?,
+        &scoring.camera,
+        episodes,
+    )?;
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
     let reading = |entry: &Entry| {
         let (features, described) =

@@ -41,7 +41,7 @@ impl Images {
             stride,
             cameras: cameras.into(),
             augmented: run.config.train.image_transforms == Some(true),
-            cache: FeatureCache::open(run, frozen, &keys, episodes, |length| {
+            cache: FeatureCache::open(run, frozen.into(), &keys, episodes, |length| {
                 (0..length).step_by(stride).collect()
             })?,
             cached: AtomicBool::new(false),

@@ -17,13 +17,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use awr_core::files::write_json;
+use awr_core::{Compute, Device, Precision, files::write_json};
 use awr_policy::{Evaluation, Resumed, Trainer};
+use awr_reward::Weighting;
 use awr_stats::effective_sample_size;
 use serde_json::json;
 
 pub(crate) use self::choice::policy;
-use self::{card::Card, images::Images, log::Log, plan::Plan, policies::Snapshots};
+use self::{card::Card, log::Log, plan::Plan, policies::Snapshots};
 use crate::{
     datasets::RunEpisode,
     ids::{Ids, Shard},
@@ -53,21 +54,34 @@ pub struct Trained {
 pub fn check(run: &Run) -> Result<()> {
     ensure!(run.shard.is_none(), "--shard goes with `awr annotate` or `awr train`, not with `awr run`");
     awr_policy::check_device(run.config.device())?;
-    let (episodes, _) = run.select(run.chosen.as_ref(), &run.policy_cameras()?)?;
+    let (episodes, cameras) = run.select(run.chosen.as_ref(), &run.policy_cameras()?)?;
     run.config.progress_file().map(|file| progress_file::read(file, run, &episodes)).transpose()?;
     data::held_out(episodes.len(), run.config.train.held_out_episodes)?;
-    Plan::new(run)?.encoder(run).map(drop)
+    let mut plan = Plan::new(run)?;
+    let images = plan.images(run, &cameras, &episodes)?;
+    let Compute { device, precision } = plan.compute;
+    // It is sized as on the GPU, but not built there: burn would keep the memory that scoring needs.
+    if device != Device::Cpu {
+        let precision = if device == Device::Gpu { Precision::F32.into() } else { precision };
+        plan.compute = Compute { device: Device::Rehearsal(device.gpus().count().max(1)), precision };
+    }
+    let mut weights = Weights::of(&[Weighting::BC], run, episodes, None)?;
+    let column =
+        |it: &Weighting| awr_policy::Weighting { name: it.name.into(), ..weights.columns[0].clone() };
+    weights.columns = run.config.weightings().iter().map(column).collect();
+    memory::check_training(plan.trainer(run, &weights, images.as_ref())?.memory_bytes(), device)
 }
 
 /// A shard only fills the feature cache, and has no result.
 pub fn train(run: &Run) -> Result<Option<Trained>> {
     if run.shard.is_some() {
         let (episodes, cameras) = run.select(run.chosen.as_ref(), &run.policy_cameras()?)?;
-        let (frozen, mine) = (Plan::new(run)?.encoder(run)?, Shard::of(run.shard, &episodes));
+        let images = Plan::new(run)?.images(run, &cameras, &Shard::of(run.shard, &episodes))?;
         run.remember(Stage::Train)?;
-        frozen.map(|frozen| Images::new(run, frozen, &cameras, &mine)?.prepare(run, 0)).transpose()?;
+        images.map(|images| images.prepare(run, 0)).transpose()?;
         return Ok(None);
     }
+    awr_policy::check_device(run.config.device())?;
     let at_hand = || run.datasets.first().cameras_at_hand().len();
     let (mut annotations, known) = (Annotations::read(run)?, at_hand());
     let (episodes, cameras) =
@@ -78,11 +92,8 @@ pub fn train(run: &Run) -> Result<Option<Trained>> {
     }
     let weights = Weights::new(run, episodes.clone(), annotations.as_ref())?;
     let plan = Plan::new(run)?;
-    let images =
-        plan.encoder(run)?.map(|frozen| Images::new(run, frozen, &cameras, &episodes)).transpose()?;
-    let set = data::training_set(run, &plan.policy, &weights, images.as_ref().map(Images::features))?;
-    let mut trainer =
-        Trainer::new(&plan.policy, &plan.settings, &plan.start, set, weights.columns.clone(), plan.compute)?;
+    let images = plan.images(run, &cameras, &episodes)?;
+    let mut trainer = plan.trainer(run, &weights, images.as_ref())?;
     run.reporter.notes(trainer.notes());
     resume(run, &mut trainer)?;
     let (disk, snapshots) = state_costs(run, &trainer, &weights)?;
@@ -185,13 +196,7 @@ fn state_costs(run: &Run, trainer: &Trainer, weights: &Weights) -> Result<(u64, 
         sizes.collect::<Vec<_>>().join(", ")
     ));
     // The estimate's trial steps take the memory, so that is checked first.
-    let (needs, has) = (trainer.memory_bytes(), memory::room(run.config.device())?);
-    let memory = bytes(needs);
-    ensure!(
-        needs <= has,
-        "training needs {memory} of memory and this device has {}; train fewer --arms, or lower micro_batch_size",
-        bytes(has)
-    );
+    memory::check_training(trainer.memory_bytes(), run.config.device())?;
     let (estimate, free) = (trainer.estimate()?, fs4::available_space(&run.folder)?);
     ensure!(
         estimate.disk_bytes <= free || trainer.steps_done() > 0,
@@ -209,9 +214,10 @@ fn state_costs(run: &Run, trainer: &Trainer, weights: &Weights) -> Result<(u64, 
     }
     let disk = estimate.disk_bytes + snapshots as u64 * each;
     run.reporter.note(&format!(
-        "{steps} steps of {} samples will take about {}, {memory} of memory and {} of disk",
+        "{steps} steps of {} samples will take about {}, {} of memory and {} of disk",
         trainer.batch_size(),
         duration(estimate.seconds_per_step * steps as f64),
+        bytes(estimate.memory_bytes),
         bytes(disk)
     ));
     Ok((disk, Snapshots(snapshots)))

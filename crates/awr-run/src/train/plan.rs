@@ -1,12 +1,19 @@
 //! What will be trained, from which weights, and where.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use awr_core::{Compute, Role};
-use awr_policy::{PolicySettings, Start, TrainSettings};
+use awr_data::Camera;
+use awr_policy::{PolicySettings, Start, TrainSettings, Trainer};
 
+use super::{data, images::Images};
 use crate::{
+    datasets::RunEpisode,
     encoder::{FrozenEncoder, Tokenizer, local_folder},
+    memory,
     run::Run,
+    tables::Weights,
 };
 
 pub struct Plan {
@@ -60,7 +67,7 @@ impl Plan {
                 steps: config.train.steps,
                 batch_size: config.train.batch_size,
                 micro_batch_size: config.train.micro_batch_size,
-                gpu_bytes: awr_vlm::free_gpu_memory(config.device())?,
+                gpu_bytes: memory::on_gpu(config.device())?,
                 seed: config.train.seed.unwrap_or(0),
             },
             start: Start { vlm: vlm.transpose()?, init },
@@ -69,10 +76,23 @@ impl Plan {
         })
     }
 
-    pub fn encoder(&self, run: &Run) -> Result<Option<FrozenEncoder>> {
+    /// `None` if the policy sees no camera.
+    pub fn images(
+        &self,
+        run: &Run,
+        cameras: &[Camera],
+        episodes: &[RunEpisode],
+    ) -> Result<Option<Arc<Images>>> {
         // A tokenizer that cannot be had should stop the run now, not after annotation.
         Tokenizer::of(&self.policy, &[], &*run.reporter)?;
-        let spec = self.policy.image_encoder(self.start.init.as_deref())?;
-        spec.map(|spec| FrozenEncoder::load(spec, self.compute, &*run.reporter)).transpose()
+        let load = |spec| {
+            Images::new(run, FrozenEncoder::load(spec, self.compute, &*run.reporter)?, cameras, episodes)
+        };
+        self.policy.image_encoder(self.start.init.as_deref())?.map(load).transpose()
+    }
+
+    pub fn trainer(&self, run: &Run, weights: &Weights, images: Option<&Arc<Images>>) -> Result<Trainer> {
+        let set = data::training_set(run, &self.policy, weights, images.map(Images::features))?;
+        Trainer::new(&self.policy, &self.settings, &self.start, set, weights.columns.clone(), self.compute)
     }
 }

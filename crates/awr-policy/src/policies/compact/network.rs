@@ -12,7 +12,7 @@ use crate::{
     chunk::Chunking,
     network::{Conditioning, Inputs, Network, Observations, Sizes},
     nn::layers::{Linear, NormLayer},
-    ops::{Activation, Backend},
+    ops::{Activation, Backend, repeat},
     parameters::{Builder, Init, Slot},
 };
 
@@ -137,9 +137,10 @@ impl Network for Compact {
     }
 
     fn observe(&self, backend: &Backend, inputs: Inputs) -> Conditioning<'_> {
-        let upload = |array: Array2| (array.width > 0).then(|| backend.array(array));
-        let (state, features) = (backend.array(inputs.state), upload(inputs.tokens));
-        let perturbations = upload(inputs.perturbations).map(|both| both.chunk(2, 1));
+        let upload = |array: Array2, copies| (array.width > 0).then(|| repeat(backend.array(array), copies));
+        let state = repeat(backend.array(inputs.state), backend.stack);
+        let features = upload(inputs.tokens, if self.keypoints.is_some() { 1 } else { backend.stack });
+        let perturbations = upload(inputs.perturbations, backend.stack).map(|both| both.chunk(2, 1));
         Box::new(move |ctx| {
             let seen = features.clone().map(|features| match self.keypoints.zip(perturbations.as_deref()) {
                 Some((weight, [scale, offset])) => {
@@ -153,7 +154,10 @@ impl Network for Compact {
             Box::new(move |x_t, times| {
                 let observed = match times.len() / observed.dims()[0] {
                     1 => observed.clone(),
-                    draws => Tensor::cat(vec![observed.clone(); draws], 0),
+                    draws => {
+                        let by_weighting = observed.clone().reshape([ctx.backend.stack as i64, -1]);
+                        Tensor::cat(vec![by_weighting; draws], 1).reshape([times.len(), observed.dims()[1]])
+                    }
                 };
                 let x = Tensor::cat(vec![observed, x_t, embed_time(&ctx.backend, times)], 1);
                 let x = self.blocks.iter().fold(self.input.forward(&ctx, &x), |x, block| {

@@ -21,7 +21,7 @@ fn view(column: usize) -> Vec<f32> {
 }
 
 /// Five episodes of six frames. The joints never tell which it is.
-fn filmed() -> TrainingSet {
+pub fn filmed() -> TrainingSet {
     let (data, goal_at) = (data(), |row: usize| goal(row / 6));
     let fill = move |row: usize, _, out: &mut [f32]| {
         assert!(row.is_multiple_of(2), "frame {row} has no features");
@@ -49,7 +49,7 @@ fn filmed() -> TrainingSet {
     }
 }
 
-fn run() -> Run {
+pub fn run() -> Run {
     let table = json!({"image_size": 32, "width": 32, "keypoints": 4, "chunk_size": 4, "optimizer_lr": 1e-2});
     let summary = DataSummary { fps: 20., has_cameras: true, has_environment_state: false };
     Run { policy: PolicySettings::for_data("compact", &table, summary, None).unwrap(), ..Run::compact(true) }

@@ -229,7 +229,17 @@ impl Run {
 }
 
 pub fn bits(trainer: &Trainer, weighting: usize) -> Vec<u32> {
-    trainer.learners()[weighting].parameters.iter().flat_map(to_vec).map(f32::to_bits).collect()
+    trainer.learners()[weighting].parameters().iter().flat_map(to_vec).map(f32::to_bits).collect()
+}
+
+/// Bit for bit on a CPU. A GPU's rounding depends on how many weightings share a pass.
+#[track_caller]
+pub fn assert_same(run: &Run, got: &[u32], want: &[u32]) {
+    if run.compute.device == Device::Cpu {
+        return assert!(got == want);
+    }
+    let [got, want] = [got, want].map(|bits| Vec::from_iter(bits.iter().copied().map(f32::from_bits)));
+    assert_close(&got, &want, 1e-5);
 }
 
 #[track_caller]

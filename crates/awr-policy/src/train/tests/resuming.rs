@@ -106,7 +106,10 @@ fn weightings_that_stopped_at_different_steps_each_end_as_if_uninterrupted() {
         let stepped = trainer.step().unwrap().weightings;
         assert_eq!(Vec::from_iter(stepped.iter().map(Option::is_some)), [false, false, true]);
         finish(&mut trainer);
-        assert!((0..3).all(|i| bits(&trainer, i) == bits(&whole, i) && trainer.steps_done_by(i) == 10));
+        for i in 0..3 {
+            assert_same(&run, &bits(&trainer, i), &bits(&whole, i));
+            assert_eq!(trainer.steps_done_by(i), 10);
+        }
     }
 }
 

@@ -10,14 +10,16 @@ fn first_gradient(run: &Run) -> Vec<f32> {
 }
 
 #[test]
-fn weights_of_one_equal_bc_bit_for_bit_whatever_others_train_beside_them() {
+fn weights_of_one_equal_bc_whatever_others_train_beside_them() {
     for mut run in Run::each() {
         run.weightings.push(weighting("ones", |_| 1.));
         let together = run.after(4);
         run.weightings.truncate(1);
         let alone = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| run.after(4));
-        assert!(bits(&together, 2) == bits(&alone, 0) && bits(&together, 0) == bits(&alone, 0));
-        assert!(bits(&together, 1) != bits(&alone, 0));
+        for ones in [0, 2] {
+            assert_same(&run, &bits(&together, ones), &bits(&alone, 0));
+        }
+        assert!(bits(&together, 1) != bits(&together, 0));
     }
 }
 
