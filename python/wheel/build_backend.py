@@ -12,5 +12,5 @@ def build_wheel(
 ) -> str:
     arguments = list(maturin.get_maturin_pep517_args(config_settings))
     if shutil.which("nasm"):
-        arguments += ["--features", "awr-data/av1-asm"]
+        arguments += ["--features", "gpu,awr-data/av1-asm"]
     return maturin.build_wheel(wheel_directory, {"maturin.build-args": arguments}, metadata_directory)

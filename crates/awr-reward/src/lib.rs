@@ -24,5 +24,5 @@ pub use motion::{Motion, motions};
 pub use series::linspace_indices;
 pub use spelling::first_spellings;
 pub use topreward::{Curve, PROBES, Probe, RewardSettings, Sampling, SignalCheck, wrong_instruction};
-pub use trim::{Take, trim};
+pub use trim::{Assessed, Take, trim};
 pub use weighting::{Available, Needs, WeightSettings, Weighting, Weights, weights};

@@ -6,7 +6,7 @@ use awr_stats::Welford;
 use nalgebra::DVector;
 
 use crate::evidence::Demonstration;
-use crate::series::ramp;
+use crate::series::{ramp, runs};
 
 /// Speed is measured from this many seconds before a step to as many after, which evens out tremor.
 const REACH: f64 = 0.1;
@@ -71,7 +71,7 @@ impl Motion {
 
         // Smoothing takes the edges off a pause. They are given back, where the steps themselves are as good as none.
         let reach = (REACH * fps).round().min(100.0) as usize + 1;
-        let is_still = Vec::from_iter((0..moving.len()).map(|frame| {
+        let pauses = runs((0..moving.len()).map(|frame| {
             let near = frame.saturating_sub(reach)..moving.len().min(frame + 1 + reach);
             let stays = |other: usize| {
                 (frame.min(other)..=frame.max(other))
@@ -79,12 +79,7 @@ impl Motion {
             };
             near.into_iter().any(|other| moving[other] < 0.25 && stays(other))
         }));
-        let mut end = 0;
-        let pauses = is_still.chunk_by(|a, b| a == b).filter_map(|run| {
-            end += run.len();
-            run[0].then_some(end - run.len()..end)
-        });
-        Self { clock, moving, pauses: pauses.collect() }
+        Self { clock, moving, pauses }
     }
 
     /// The frame at which the final hold begins.
@@ -105,7 +100,9 @@ pub fn motions(episodes: &[Demonstration], fps: f64) -> Vec<Motion> {
     let sources: Vec<_> =
         [episodes.iter().map(|e| e.state).collect(), episodes.iter().map(|e| e.action).collect()]
             .into_iter()
-            .filter_map(|tables: Vec<_>| relative_speeds(&tables, tables[0].len() / first.length, fps))
+            .filter_map(|tables: Vec<_>| {
+                Some(relative_speeds(&tables, tables[0].len() / first.length, fps)?.0)
+            })
             .collect();
     let motion = |(position, episode): (usize, &Demonstration)| {
         let speed = |frame: usize| {
@@ -124,8 +121,14 @@ pub fn joint_scales(tables: &[&[f32]], width: usize) -> Vec<f32> {
     deviations.iter().map(|deviation| deviation.max(least)).collect()
 }
 
-/// Of the step into each frame. `None` if nothing ever moves.
-fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<Speed>>> {
+/// What to divide each joint's state by, so that a usual step is 1 long. `None` if nothing ever moves.
+pub fn usual_step(episodes: &[Demonstration], fps: f64) -> Option<Vec<f32>> {
+    let (first, states) = (episodes.first()?, Vec::from_iter(episodes.iter().map(|episode| episode.state)));
+    Some(relative_speeds(&states, first.state.len() / first.length, fps)?.1)
+}
+
+/// Of the step into each frame; and the [`usual_step`].
+fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<(Vec<Vec<Speed>>, Vec<f32>)> {
     if width == 0 {
         return None;
     }
@@ -157,7 +160,7 @@ fn relative_speeds(tables: &[&[f32]], width: usize, fps: f64) -> Option<Vec<Vec<
         .flatten()
         .flat_map(|it| [&mut it.own, &mut it.smoothed, &mut it.steady])
         .for_each(|speed| *speed /= usual);
-    Some(speeds)
+    Some((speeds, scales.iter().map(|scale| scale * usual).collect()))
 }
 
 /// The speed below which half the distance is covered. No amount of waiting changes it.

@@ -1,5 +1,7 @@
 //! Arithmetic on a series of values, one per frame or per episode.
 
+use std::ops::Range;
+
 /// The line through the points (`xs`, `ys`) at `x`, level beyond its ends. `xs` never falls.
 pub fn interpolate(xs: &[f32], ys: &[f32], x: f32) -> f32 {
     match xs.partition_point(|&known| known <= x) {
@@ -44,4 +46,16 @@ pub fn weighted_mean(values: &[f32], weights: impl Iterator<Item = f32>) -> f32 
 /// The change from each value to the next, and 0 for the last.
 pub fn steps(values: &[f32]) -> Vec<f32> {
     values.windows(2).map(|pair| pair[1] - pair[0]).chain([0.0]).collect()
+}
+
+/// The stretches that are true.
+pub fn runs(values: impl Iterator<Item = bool>) -> Vec<Range<usize>> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for (at, _) in values.enumerate().filter(|(_, value)| *value) {
+        match runs.last_mut() {
+            Some(run) if run.end == at => run.end += 1,
+            _ => runs.push(at..at + 1),
+        }
+    }
+    runs
 }

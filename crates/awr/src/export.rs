@@ -22,7 +22,7 @@ pub fn export(run: &Run, to: &Path, repo_id: Option<&str>) -> Result<()> {
     }
     for (frames, what) in [
         (exported.lead_ins, "Dropped before the first move"),
-        (exported.pauses, "Dropped in pauses"),
+        (exported.pauses, "Dropped in pauses, and in detours that gained nothing"),
         (exported.tails, "Dropped after the final hold"),
         (exported.by_policy, "Dropped where a policy drove"),
         (exported.uncut, "Kept though idle, since a video can be cut only at its key frames"),

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 use anyhow::{Context, Result, ensure};
 use awr_core::files::write_json;
 use awr_data::{Excerpt, write_dataset};
-use awr_reward::{Evidence, Verdict, trim};
+use awr_reward::{Assessed, Evidence, Verdict, trim};
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub struct Exported {
     pub unsure: Ids,
     /// Not annotated, or not chosen.
     pub left_out: Ids,
-    /// Of the episodes that are kept: frames before the first move, in pauses, after the final hold, and in which
+    /// Of the episodes that are kept: frames before the first move, in pauses and detours, after the final hold, and in which
     /// a policy drove.
     pub lead_ins: usize,
     pub pauses: usize,
@@ -71,7 +71,13 @@ pub fn export(run: &Run, to: &Path, repo_id: Option<&str>) -> Result<Exported> {
 
     let demonstrations = Vec::from_iter(kept.iter().map(|it| unannotated(run, &it.episode)));
     let evidence = Evidence { episodes: &demonstrations, fps: run.datasets.fps(), sees_task: false };
-    let takes = trim(&evidence, &Vec::from_iter(kept.iter().map(|it| &it.progress[..])));
+    let assessed =
+        Vec::from_iter(kept.iter().map(|it| Assessed { progress: &it.progress, weights: &it.weights }));
+    let takes = trim(&evidence, &assessed, |at| {
+        // A video that cannot be cut at all is reported below.
+        let can_skip = Excerpt::can_skip(&kept[at].episode.dataset, &kept[at].episode);
+        move |frames| can_skip.as_ref().is_ok_and(|can_skip| can_skip(frames))
+    });
     let wanted = Vec::from_iter(
         kept.iter().zip(&takes).flat_map(|(it, takes)| takes.iter().map(move |take| (it, take))),
     );

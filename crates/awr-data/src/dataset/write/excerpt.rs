@@ -17,16 +17,28 @@ pub struct Excerpt<'a> {
     spans: Vec<Range<usize>>,
 }
 
+/// Each camera's video, and the number there of the episode's first frame.
+struct Cuts(Vec<(Video, usize)>);
+
+impl Cuts {
+    fn can_start(&self, frame: usize) -> bool {
+        self.0.iter().all(|(video, first)| video.can_start_at(first + frame))
+    }
+
+    fn can_end(&self, frame: usize) -> bool {
+        self.0.iter().all(|(video, first)| video.can_end_before(first + frame))
+    }
+}
+
 #[expect(clippy::len_without_is_empty, reason = "an excerpt has at least one frame")]
 impl<'a> Excerpt<'a> {
     /// The `wanted` frames, which ascend, and those between that some camera's video cannot do without.
     pub fn new(dataset: &'a Dataset, episode: &'a Episode, wanted: &[Range<usize>]) -> Result<Self> {
         let (first, others) = wanted.split_first().context("no frames are wanted")?;
         let mut excerpt = Self { dataset, episode, spans: vec![] };
-        let cameras = dataset.cameras.iter().filter(|camera| camera.is_video);
-        let videos = cameras.map(|camera| excerpt.video(camera)).collect::<Result<Vec<_>>>()?;
-        let can_start = |frame: &usize| videos.iter().all(|(video, first)| video.can_start_at(first + frame));
-        let can_end = |frame: &usize| videos.iter().all(|(video, first)| video.can_end_before(first + frame));
+        let cuts = excerpt.cuts()?;
+        let (can_start, can_end) =
+            (|&frame: &usize| cuts.can_start(frame), |&frame: &usize| cuts.can_end(frame));
 
         let start = (first.start.saturating_sub(NUDGE)..=first.start).rfind(can_start);
         let mut open = start.unwrap_or(first.start)..first.end;
@@ -43,6 +55,17 @@ impl<'a> Excerpt<'a> {
         open.end = (open.end..=episode.len().min(open.end + NUDGE)).find(can_end).unwrap_or(open.end);
         excerpt.spans.push(open);
         Ok(excerpt)
+    }
+
+    /// Tells whether every video can leave out exactly some frames.
+    pub fn can_skip(dataset: &'a Dataset, episode: &'a Episode) -> Result<impl Fn(Range<usize>) -> bool> {
+        let cuts = Self { dataset, episode, spans: vec![] }.cuts()?;
+        Ok(move |frames: Range<usize>| cuts.can_start(frames.end) && cuts.can_end(frames.start))
+    }
+
+    fn cuts(&self) -> Result<Cuts> {
+        let cameras = self.dataset.cameras.iter().filter(|camera| camera.is_video);
+        cameras.map(|camera| self.video(camera)).collect::<Result<_>>().map(Cuts)
     }
 
     pub fn spans(&self) -> &[Range<usize>] {

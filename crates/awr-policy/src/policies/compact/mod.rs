@@ -118,16 +118,16 @@ fn defaults_for(data: DataSummary, given: &Fields) -> Fields {
         Settings { chunk_size, n_action_steps, stride, use_images, use_task: true, ..Settings::default() };
     if use_images && has_keypoints {
         settings = Settings {
-            temperature: 0.5,
+            temperature: 0.25,
             width: 256,
             blocks: 3,
             vision_model: "timm/resnet18.a1_in1k".into(),
             image_size: 128,
             keypoints: 32,
             noise_draws: 4,
-            state_noise: 0.3,
+            state_noise: 0.15,
             camera_shift: 0.1,
-            dropout: 0.1,
+            dropout: 0.3,
             lighting: 0.3,
             ..settings
         };
