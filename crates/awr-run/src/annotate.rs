@@ -51,6 +51,12 @@ pub(crate) fn annotate_for(run: &Run, stage: Stage) -> Result<Option<Tables>> {
     let mut ids = run.chosen.clone();
     ids.iter_mut().for_each(|ids| ids.0.extend(annotated.clone().map(|episode| episode.name.clone())));
     let (episodes, _) = run.select(ids.as_ref(), std::slice::from_ref(&scoring.camera))?;
+    if old.is_none() && episodes.first().is_some_and(|episode| episode.dataset.lacks_assembly(episode)) {
+        run.reporter.note(
+            "This awr decodes AV1 video slowly. For a faster one, install nasm and then install awr again; with cargo, \
+             add --features awr-data/av1-asm",
+        );
+    }
     let checks_first = may_score_cheaply(run, &record, &episodes);
     let jobs = unscored(run, &record, &episodes, !checks_first)?;
     let load = || scoring.model.load(&run.config, Need::LogProbabilities, &*run.reporter);

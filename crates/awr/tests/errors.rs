@@ -49,6 +49,8 @@ fn bad_flags() {
         refuses_before_scoring(&desk, &format!("{RUN} {flags}"), words);
     }
     assert!(!desk.path("demo/results").exists());
+    #[cfg(not(feature = "gpu"))]
+    refuses_before_scoring(&desk, &format!("{RUN} --device gpu"), &["without wgpu", "--features gpu"]);
     #[cfg(not(feature = "cuda"))]
     for command in [RUN, &format!("score demo/{VIDEO} --task Wave")] {
         desk.refuses(&format!("{command} --device cuda"), &["without CUDA", "scripts/cuda build"]);

@@ -67,6 +67,13 @@ impl Dataset {
         Ok((video, alignment))
     }
 
+    /// Whether a build with `av1-asm` would decode one of this episode's videos faster.
+    pub fn lacks_assembly(&self, episode: &Episode) -> bool {
+        let mut videos = self.cameras_at_hand().into_iter().filter(|camera| camera.is_video);
+        videos
+            .any(|camera| self.aligned_video(camera, episode).is_ok_and(|(video, _)| video.lacks_assembly()))
+    }
+
     /// Opens each file once, however many episodes it holds.
     fn video(&self, file: &str) -> Result<Video> {
         let mut slot = self.videos[file].lock().unwrap_or_else(PoisonError::into_inner);

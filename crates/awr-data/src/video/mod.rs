@@ -58,6 +58,11 @@ impl Video {
         self.track.shown.len()
     }
 
+    /// Whether a build with `av1-asm` would decode it faster.
+    pub(crate) fn lacks_assembly(&self) -> bool {
+        cfg!(all(target_arch = "x86_64", not(feature = "av1-asm"))) && self.track.codec == *b"av01"
+    }
+
     /// The mean number of frames a second.
     pub fn fps(&self) -> f64 {
         self.track.ticks_per_second / self.track.ticks_per_frame
