@@ -1,7 +1,7 @@
 """`awr run` with no flags on 50 episodes of an owner's size, against LeRobot's loader.
 
 The loader only reads them three times, and is timed on a fiftieth of a pass. The stages are timed by when
-their last file is written. `owner-again` is the same command after five labels, against the first run.
+their last file is written.
 """
 
 import tempfile
@@ -48,5 +48,3 @@ def run() -> Iterator[Result]:
             stages[stage], last = round(end - last), end
         cache_mb = round(sum(file.stat().st_size for file in out.rglob("*")) / 1e6)
         yield bench("owner", ours.seconds, peer_s, ours.peak_mb, limit_mb=4000, folder_mb=cache_mb, **stages)
-        again = execute("awr", "run", dataset, "--out", out, "--failed", "3,17", "--succeeded", "5,26,40")
-        yield bench("owner-again", again.seconds, ours.seconds, again.peak_mb)
